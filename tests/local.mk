@@ -1,0 +1,4 @@
+include tests/unit/local.mk
+
+lab-programs:
+.PHONY: lab-programs

@@ -1,0 +1,227 @@
+"""Faults, as context managers that put things back. They take guests, never real hosts.
+
+Each shows that it hit: by counters, which stay readable after the block, or by waiting until the
+RDMA device reflects the change.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+
+from .host import wait_for
+from .qemu import Guest
+
+ROCE = "udp dport 4791"
+# The CM's messages go to queue pair 1; its number is at bit 40 of the header that follows UDP's.
+ROCE_CM = f"{ROCE} @th,104,24 1"
+ROCE_DATA = f"{ROCE} @th,104,24 != 1"
+ANY_IP = "meta nfproto { ipv4, ipv6 }"
+
+_tables = itertools.count()
+
+
+class Counters:
+    """`seen` packets met the fault's conditions, and it acted on `hit` of them."""
+
+    def __init__(self, read: Callable[[], tuple[int, int]]) -> None:
+        self._read = read
+
+    @property
+    def seen(self) -> int:
+        return self._read()[0]
+
+    @property
+    def hit(self) -> int:
+        return self._read()[1]
+
+    def freeze(self) -> None:
+        final = self._read()
+        self._read = lambda: final
+
+
+@contextlib.contextmanager
+def _undo(guest: Guest, command: str, counters: Counters | None = None) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if guest.powered:
+            if counters:
+                counters.freeze()
+            guest.run(command)
+
+
+@contextlib.contextmanager
+def _filter(guest: Guest, family: str, matches: list[str], verdict: str) -> Iterator[Counters]:
+    table = f"{family} fault{next(_tables)}"
+    rules = "".join(f"{match} counter name seen {verdict}\n" for match in matches)
+    chain = f"chain arriving {{\ntype filter hook input priority 0\n{rules}}}"
+    ruleset = f"table {table} {{\ncounter seen {{}}\ncounter hit {{}}\n{chain}\n}}\n"
+    guest.run(["nft", "-f", "-"], stdin=ruleset)
+
+    def read() -> tuple[int, int]:
+        items = guest.run(["nft", "-j", "list", "counters", "table", *table.split()]).json
+        found = [item["counter"] for item in items["nftables"] if "counter" in item]
+        packets = {counter["name"]: counter["packets"] for counter in found}
+        return packets["seen"], packets["hit"]
+
+    counters = Counters(read)
+    with _undo(guest, f"nft delete table {table}", counters):
+        yield counters
+
+
+def drop(
+    at: Guest,
+    match: str = ROCE,
+    *,
+    percent: float | None = None,
+    every: int | None = None,
+    source: Guest | None = None,
+    dscp: int | None = None,
+    larger_than: int | None = None,
+) -> contextlib.AbstractContextManager[Counters]:
+    """Drop what arrives at a guest: all that matches, a random share, or every Nth packet.
+
+    match is an nftables expression; larger_than is the IP packet's length. Packets are dropped on
+    arrival because rxe would notice, and resend at once, if its own host refused to send them.
+    """
+    matches = []
+    for family, name, address in (("ipv4", "ip", "address"), ("ipv6", "ip6", "address6")):
+        words = [f"meta nfproto {family}", match]
+        if source:
+            words.append(f"{name} saddr {getattr(source, address)}")
+        if dscp is not None:
+            words.append(f"{name} dscp {dscp}")
+        if larger_than is not None:
+            words.append(f"meta length > {larger_than}")
+        matches.append(" ".join(words))
+    share = ""
+    if percent is not None and percent < 100:
+        share = f"numgen random mod 10000 < {round(percent * 100)}"
+    elif every is not None:
+        share = f"numgen inc mod {every} == {every - 1}"
+    return _filter(at, "inet", matches, f"{share} counter name hit drop")
+
+
+def watch(at: Guest, match: str = ROCE) -> contextlib.AbstractContextManager[Counters]:
+    """Only count what arrives at a guest."""
+    return _filter(at, "inet", [match], "counter name hit")
+
+
+def opcode(number: int) -> str:
+    """A match for RoCE packets of one transport opcode, such as 0x0b: RC WRITE with immediate."""
+    return f"{ROCE} @th,64,8 {number}"
+
+
+@contextlib.contextmanager
+def no_arp(at: Guest, asker: Guest) -> Iterator[Counters]:
+    """A guest stops answering ARP, and the asker forgets what it knew."""
+    forget = f"ip neighbour flush dev {asker.nic}"
+    with _undo(asker, forget), _filter(at, "arp", [""], "counter name hit drop") as counters:
+        asker.run(forget)
+        yield counters
+
+
+@contextlib.contextmanager
+def netem(leaving: Guest, rule: str) -> Iterator[Counters]:
+    """Pass all that leaves a guest through tc-netem(8). One at a time for each guest."""
+    root = f"dev {leaving.nic} root"
+    leaving.run(f"tc qdisc add {root} netem limit 100000 {rule}")
+
+    def read() -> tuple[int, int]:
+        qdisc = leaving.run(f"tc -s -j qdisc show {root}").json[0]
+        return (qdisc["packets"] + qdisc["drops"],) * 2
+
+    counters = Counters(read)
+    with _undo(leaving, f"tc qdisc delete {root}", counters):
+        yield counters
+
+
+def delay(leaving: Guest, ms: float) -> contextlib.AbstractContextManager[Counters]:
+    return netem(leaving, f"delay {ms}ms")
+
+
+def reorder(
+    leaving: Guest, percent: float = 25, ms: float = 10
+) -> contextlib.AbstractContextManager[Counters]:
+    """Some packets overtake the others. The receiver's out_of_seq_request counter shows it."""
+    return netem(leaving, f"delay {ms}ms reorder {percent}%")
+
+
+def _wait_for_port(guest: Guest, state: str, device: str) -> None:
+    path = f"/sys/class/infiniband/{device}/ports/1/state"
+    wait_for(lambda: state in guest.read(path), f"{device} of {guest} to be {state}")
+
+
+def _wait_for_gid(guest: Guest, address: str, present: bool, device: str) -> None:
+    wait_for(
+        lambda: (address in guest.run(["ibv_devinfo", "-v", "-d", device]).stdout) == present,
+        f"the GID for {address} to {'come' if present else 'go'}",
+    )
+
+
+def _gid(address: str) -> str:
+    return f"\t{address}," if ":" in address else f"::ffff:{address},"
+
+
+@contextlib.contextmanager
+def mtu(guest: Guest, size: int) -> Iterator[None]:
+    """Change the NIC's MTU, and so the port's. For a black hole, see drop(larger_than=)."""
+    before = int(guest.read(f"/sys/class/net/{guest.nic}/mtu"))
+    guest.run(f"ip link set {guest.nic} mtu {size}")
+    with _undo(guest, f"ip link set {guest.nic} mtu {before}"):
+        yield
+
+
+@contextlib.contextmanager
+def link_down(guest: Guest) -> Iterator[None]:
+    guest.run(f"ip link set {guest.nic} down")
+    with _undo(guest, f"ip link set {guest.nic} up"):
+        _wait_for_port(guest, "DOWN", guest.device)
+        yield
+    _wait_for_port(guest, "ACTIVE", guest.device)
+    _wait_for_gid(guest, _gid(guest.address), True, guest.device)
+
+
+@contextlib.contextmanager
+def address_removed(guest: Guest, address: str | None = None) -> Iterator[None]:
+    address = address or guest.address
+    where = f"{address}/{64 if ':' in address else 24} dev {guest.nic}"
+    guest.run(f"ip address delete {where}")
+    with _undo(guest, f"ip address add {where}"):
+        _wait_for_gid(guest, _gid(address), False, guest.device)
+        yield
+    _wait_for_gid(guest, _gid(address), True, guest.device)
+
+
+def delete_device(guest: Guest, device: str = "rxe0", timeout: float = 30) -> None:
+    """Raises TimeoutError if a process holds the deletion up."""
+    guest.spawn(["rdma", "link", "delete", device]).wait(timeout).check()
+
+
+def _create_command(device: str, nic: str) -> str:
+    # Without udev, nothing else opens the new node to ordinary users.
+    return f"rdma link add {device} type rxe netdev {nic} && chmod 666 /dev/infiniband/uverbs*"
+
+
+def create_device(guest: Guest, device: str = "rxe0", nic: str = "eth0") -> None:
+    guest.run(_create_command(device, nic))
+
+
+@contextlib.contextmanager
+def device_removed(guest: Guest, timeout: float = 30) -> Iterator[None]:
+    delete_device(guest, guest.device, timeout)
+    with _undo(guest, _create_command(guest.device, guest.nic)):
+        yield
+
+
+@contextlib.contextmanager
+def second_rail(*guests: Guest, network: str = "198.51.100") -> Iterator[list[str]]:
+    """Give each guest rxe1 on eth1, a link of its own. Yields their addresses there."""
+    addresses = [f"{network}.{100 + guest.number}" for guest in guests]
+    with contextlib.ExitStack() as stack:
+        for guest, address in zip(guests, addresses):
+            guest.run(f"ip address add {address}/24 dev eth1 && ip link set eth1 up")
+            stack.enter_context(_undo(guest, "ip address flush eth1 && ip link set eth1 down"))
+            create_device(guest, "rxe1", "eth1")
+            stack.enter_context(_undo(guest, "[ ! -e /sys/class/infiniband/rxe1 ] || rdma link delete rxe1"))
+        yield addresses

@@ -1,0 +1,191 @@
+"""A QEMU guest with a Soft-RoCE device. All it needs from us is passed as descriptors."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .channel import Channel, LabError
+from .host import BUILD_ROOT, Host
+from .image import DEFAULT_KERNEL, HERE, ensure_image
+from .wire import Pump, Wire, discard
+
+BOOT_TIMEOUT = 180.0
+# Wide vectors, string instructions and SMAP are slower to emulate than to do without.
+EMULATED_CPU = "max,-avx,-avx2,-la57,-erms,-fsrm,-smap,-smep,-pku,-pks"
+KERNEL_ARGUMENTS = (
+    "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check nowatchdog "
+    "init_on_alloc=0 cryptomgr.notests net.ifnames=0 audit=0 apparmor=0"
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a guest is made of."""
+
+    build: str | None = None  # the programs of build/NAME are on its PATH
+    kernel: str = DEFAULT_KERNEL
+    cpus: int = 2
+    memory_mib: int = 2048
+    systemd: bool = False
+    icount: bool = False  # one CPU, whose clock advances 1 ns an instruction
+    kvm: bool = False
+
+    def cpu_arguments(self) -> list[str]:
+        if self.icount:
+            return ["-accel", "tcg", "-icount", "shift=0", "-cpu", EMULATED_CPU]
+        accel, cpu = ("kvm", "host") if self.kvm else ("tcg,thread=multi", EMULATED_CPU)
+        return ["-accel", accel, "-cpu", cpu, "-smp", str(self.cpus)]
+
+
+def _initramfs(image: Path) -> bytes:
+    """The image's archive and then guest/, so that a change there needs no new image."""
+    names = "\n".join(file.name for file in (HERE / "guest").iterdir() if file.is_file())
+    cpio = ["cpio", "-o", "-H", "newc", "--quiet"]
+    ours = subprocess.check_output(cpio, input=names.encode(), cwd=HERE / "guest")
+    return (image / "initramfs.cpio").read_bytes() + ours
+
+
+class Guest(Host):
+    """QEMU dies with the thread that started it, so start guests from the main thread."""
+
+    device = "rxe0"
+    nic = "eth0"
+
+    def __init__(self, number: int, machine: Machine, ports: list[socket.socket]) -> None:
+        super().__init__(f"host{number}", f"192.0.2.{number}", f"2001:db8::{number}")
+        self.number = number
+        self.machine = machine
+        self.scratch = "/lab"
+        self._image = ensure_image(machine.kernel)
+        self._ports = ports
+        self._console = tempfile.TemporaryFile()
+        self._qemu: subprocess.Popen[bytes] | None = None
+        self._drains: list[Pump] = []
+
+    @property
+    def console(self) -> str:
+        fd = self._console.fileno()
+        return os.pread(fd, os.fstat(fd).st_size, 0).decode(errors="replace")
+
+    @property
+    def powered(self) -> bool:
+        return self._qemu is not None and self._qemu.poll() is None
+
+    def _arguments(self, initramfs: int, agent: int) -> list[str]:
+        init = "systemd" if self.machine.systemd else "agent"
+        root, build = (str(p).replace(",", ",,") for p in (self._image / "root.img", BUILD_ROOT))
+        options = [
+            ("-m", str(self.machine.memory_mib)),
+            ("-display", "none"),
+            ("-serial", "stdio"),
+            ("-kernel", str(self._image / "vmlinuz")),
+            ("-initrd", f"/proc/self/fd/{initramfs}"),
+            ("-append", f"{KERNEL_ARGUMENTS} lab_host={self.number} lab_init={init}"),
+            ("-drive", f"file={root},format=raw,if=virtio,snapshot=on"),
+            ("-virtfs", f"local,path={build},mount_tag=build,security_model=none,readonly=on"),
+            ("-chardev", f"socket,id=agent,fd={agent}"),
+            ("-device", "virtio-serial-pci,max_ports=2"),
+            ("-device", "virtserialport,chardev=agent"),
+        ]
+        for rail, port in enumerate(self._ports):
+            mac = f"02:00:00:00:{rail:02x}:{self.number:02x}"
+            options += [
+                ("-netdev", f"dgram,id=rail{rail},local.type=fd,local.str={port.fileno()}"),
+                ("-device", f"virtio-net-pci,netdev=rail{rail},mac={mac},romfile="),
+            ]
+        qemu = ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *self.machine.cpu_arguments()]
+        return qemu + [word for option in options for word in option]
+
+    def start(self) -> None:
+        """Begin to boot; wait_until_up() completes it."""
+        self._plug()
+        BUILD_ROOT.mkdir(exist_ok=True)
+        ours, theirs = socket.socketpair()
+        with theirs, tempfile.TemporaryFile() as initramfs:
+            initramfs.write(_initramfs(self._image))
+            initramfs.flush()
+            fds = (initramfs.fileno(), theirs.fileno())
+            self._qemu = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "KILL", *self._arguments(*fds)],
+                stdin=subprocess.DEVNULL,
+                stdout=self._console,
+                stderr=self._console,
+                pass_fds=[*fds, *(port.fileno() for port in self._ports)],
+                start_new_session=True,
+            )
+        self._channel = Channel(self.name, ours)
+        self._installed.clear()
+
+    def wait_until_up(self) -> None:
+        try:
+            self._channel.greeting.result(BOOT_TIMEOUT)
+        except (LabError, TimeoutError):
+            raise LabError(f"{self.name} did not boot. Its console:\n{self.console}") from None
+        if self.machine.build:
+            self.use(self.machine.build)
+
+    def power_on(self) -> None:
+        """Boot afresh: nothing written before survives."""
+        self.power_off()
+        self.start()
+        self.wait_until_up()
+
+    def power_off(self) -> None:
+        """Pull the plug: peers are told nothing."""
+        if self._qemu:
+            self._qemu.kill()
+            self._qemu.wait()
+            self._qemu = None
+            self._channel.close()
+            self._unplug()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Freeze the whole machine. What is sent to it meanwhile is lost."""
+        assert self._qemu
+        self._qemu.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._qemu.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        self._unplug()
+        try:
+            yield
+        finally:
+            if self._qemu:
+                self._plug()
+                self._qemu.send_signal(signal.SIGCONT)
+
+    def _unplug(self) -> None:
+        self._drains = self._drains or [discard(port) for port in self._ports]
+
+    def _plug(self) -> None:
+        while self._drains:
+            self._drains.pop().close()
+
+    def _copy(self, files: list[Path], target: str) -> None:
+        sources = [f"/build/{file.relative_to(BUILD_ROOT)}" for file in files]
+        self.run(["install", "-D", "-t", target, *sources])
+
+    def close(self) -> None:
+        self.power_off()
+        self._plug()
+        self._console.close()
+
+
+@contextlib.contextmanager
+def boot(count: int = 2, machine: Machine = Machine()) -> Iterator[list[Guest]]:
+    """Boot guests whose eth0 share one network, and whose eth1 (left down) share another."""
+    with contextlib.ExitStack() as stack:
+        wires = [stack.enter_context(contextlib.closing(Wire(count))) for _ in range(2)]
+        guests = []
+        for index in range(count):
+            guest = Guest(index + 1, machine, [wire.ports[index] for wire in wires])
+            guests.append(stack.enter_context(contextlib.closing(guest)))
+            guest.start()
+        for guest in guests:
+            guest.wait_until_up()
+        yield guests

@@ -1,0 +1,127 @@
+"""Fixtures. Most tests share one boot of two guests: `server` and `client`."""
+
+import contextlib
+import dataclasses
+import re
+import subprocess
+
+import pytest
+
+from lab import Guest, LabError, Machine, RealHost, boot, product
+from lab.host import BUILD_ROOT
+
+KERNEL_TROUBLE = re.compile(r"BUG:|Oops:|Kernel panic|general protection fault")
+
+
+@pytest.fixture(scope="session")
+def machine(pytestconfig):
+    option = pytestconfig.option
+    return Machine(build=option.build, kernel=option.kernel, kvm=option.kvm)
+
+
+@pytest.fixture(scope="session")
+def shared_hosts(pytestconfig, machine):
+    with contextlib.ExitStack() as stack:
+        real = [
+            stack.enter_context(contextlib.closing(RealHost(spec, machine.build)))
+            for spec in pytestconfig.option.host
+        ]
+        yield real or stack.enter_context(boot(2, machine))
+
+
+def _tidy(host):
+    """Leave no process to the next test. A guest that is past that is booted again for it."""
+    guest = isinstance(host, Guest)
+    if guest and KERNEL_TROUBLE.search(host.console):
+        host.power_off()
+        pytest.fail(f"the kernel of {host} failed:\n{host.console}", pytrace=False)
+    try:
+        for process in host.processes:
+            process.kill()
+    except LabError:
+        if guest:
+            host.power_off()
+        raise
+
+
+@pytest.fixture
+def hosts(shared_hosts):
+    with contextlib.ExitStack() as stack:
+        for host in shared_hosts:
+            if isinstance(host, Guest) and not host.powered:
+                host.power_on()
+            stack.callback(_tidy, host)
+        yield shared_hosts
+
+
+@pytest.fixture
+def server(hosts):
+    return hosts[0]
+
+
+@pytest.fixture
+def client(hosts):
+    return hosts[-1]
+
+
+@pytest.fixture
+def boot_lab(machine):
+    """boot_lab(3), boot_lab(1, icount=True, build="release"): guests for this test alone."""
+    with contextlib.ExitStack() as stack:
+        yield lambda count, **changes: stack.enter_context(
+            boot(count, dataclasses.replace(machine, **changes))
+        )
+
+
+@pytest.fixture(scope="module")
+def systemd_host(machine):
+    """A guest under systemd, with the release build installed and its user made, not started."""
+    build = BUILD_ROOT / "release"
+    subprocess.run(["rm", "-rf", build / "stage"], check=True)
+    subprocess.run(["make", "-s", "-C", build, "install", f"DESTDIR={build}/stage"], check=True)
+    with boot(1, dataclasses.replace(machine, systemd=True, build=None)) as (guest,):
+        guest.run(
+            "tar -c -C /build/release/stage . | "
+            "tar -x -C / --keep-directory-symlink --no-overwrite-dir --no-same-owner && "
+            "systemd-sysusers && systemctl daemon-reload"
+        )
+        guest.run(["ln", "-st", "/usr/local/bin", f"{guest.install('release')}/verbs-client"])
+        yield guest
+
+
+@pytest.fixture
+def start_daemon(server):
+    """start_daemon(config, args, host=server, wait=True, ...): see lab.product.Daemon.
+
+    Each daemon that the test has not stopped or killed must then end cleanly on SIGTERM.
+    """
+
+    def finish(daemon):
+        if not getattr(daemon.host, "powered", True):
+            return
+        with contextlib.suppress(LabError):
+            print(f"--- rdmaechod on {daemon.host}\n{daemon.log}")
+        if not daemon.stopped:
+            daemon.stop()
+
+    def start(config="", args=(), *, host=server, wait=True, **options):
+        daemon = product.Daemon(host, config, args, **options)
+        stack.callback(finish, daemon)
+        if wait:
+            daemon.wait_for_health()
+        return daemon
+
+    with contextlib.ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    """A healthy daemon on `server`, with the default configuration."""
+    return start_daemon()
+
+
+@pytest.fixture
+def echo(client):
+    """status, report = echo("-c", 3, server.address): `rdmaecho --json` on `client`."""
+    return lambda *args, host=client, **options: product.echo(host, *args, **options)
