@@ -1,4 +1,36 @@
 include tests/unit/local.mk
 
-lab-programs:
+lab_programs = verbs-client naive-echo inject.so
+if HAVE_FABRIC
+lab_programs += fabric-client
+endif
+check_PROGRAMS += $(lab_programs)
+
+lab-programs: $(lab_programs)
 .PHONY: lab-programs
+
+# Never sanitized: hundreds of peers must start quickly, and the shim sits in front of the
+# sanitizer's allocator, which it must reach by tail calls.
+$(lab_programs): override CFLAGS += -O2 -fno-sanitize=all
+
+peer_support = tests/peers/support.c tests/peers/support.h
+peer_libs = $(RDMACM_LIBS) $(VERBS_LIBS)
+
+verbs_client_SOURCES = tests/peers/verbs-client.c $(peer_support)
+verbs_client_LDADD = $(peer_libs)
+naive_echo_SOURCES = tests/peers/naive-echo.c $(peer_support)
+naive_echo_LDADD = $(peer_libs)
+fabric_client_SOURCES = tests/peers/fabric-client.c $(peer_support)
+fabric_client_LDADD = $(FABRIC_LIBS) $(peer_libs)
+
+inject_so_SOURCES = tests/inject/inject.h tests/inject/calls.c tests/inject/control.c \
+	tests/inject/device.c
+inject_so_CFLAGS = $(AM_CFLAGS) -fPIC
+inject_so_LDFLAGS = -shared
+inject_so_LDADD =
+
+EXTRA_DIST += dev scripts pytest.ini .clang-format .clang-tidy tests/demo.sh tests/conftest.py \
+	tests/lab tests/scenarios
+
+dist-hook:
+	rm -rf $(distdir)/tests/*/__pycache__

@@ -1,4 +1,4 @@
-"""The scenarios' command line. pytest.ini loads this before pytest reads its arguments."""
+"""The scenarios' command line. It is here because pytest looks no deeper before reading it."""
 
 import pytest
 
