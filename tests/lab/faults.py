@@ -85,15 +85,16 @@ def drop(
     arrival because rxe would notice, and resend at once, if its own host refused to send them.
     """
     matches = []
-    for family, name, address in (("ipv4", "ip", "address"), ("ipv6", "ip6", "address6")):
-        words = [f"meta nfproto {family}", match]
+    for name, address in (("ip", "address"), ("ip6", "address6")):
+        words = [match]
         if source:
             words.append(f"{name} saddr {getattr(source, address)}")
         if dscp is not None:
             words.append(f"{name} dscp {dscp}")
         if larger_than is not None:
             words.append(f"meta length > {larger_than}")
-        matches.append(" ".join(words))
+        if (rule := " ".join(words)) not in matches:
+            matches.append(rule)
     share = ""
     if percent is not None and percent < 100:
         share = f"numgen random mod 10000 < {round(percent * 100)}"

@@ -188,6 +188,8 @@ static void drain_completions(struct client *c)
 	struct ibv_wc wc;
 	int polled;
 
+	if (!c->cq)
+		return;
 	while ((polled = ibv_poll_cq(c->cq, 1, &wc)) > 0) {
 		struct connection *conn = &c->connections[wc.wr_id];
 

@@ -100,16 +100,17 @@ def test_a_small_mtu_makes_small_packets(server, client):
 
 @pytest.mark.parametrize("fault", [faults.link_down, faults.address_removed, faults.device_removed])
 def test_the_path_goes_and_comes_back(server, client, fault):
-    with fault(client), rping(server, client, "-C", 1) as process:
-        assert "ping data" not in process.wait().stdout
+    with fault(client):
+        result = client.run(["verbs-client", "--timeout", 2, server.address], check=False)
+    assert result.status != 0 and "stage established" not in result.stderr
     assert pings(server, client) == 3
     assert pings(server, client, address=server.address6) == 3
 
 
 def test_no_arp(server, client):
-    with faults.no_arp(server, client) as arp, rping(server, client, "-C", 1) as process:
-        assert "ADDR_ERROR" in process.wait().stderr
-    assert arp.hit > 0
+    with faults.no_arp(server, client) as arp:
+        report = client.run(["verbs-client", server.address], check=False).json
+    assert arp.hit > 0 and "ADDR_ERROR" in report["error"]
 
 
 def test_the_second_rail_is_a_link_of_its_own(server, client):
