@@ -24,7 +24,7 @@ def rping(server, client, *options, address=None):
 
 def pings(server, client, count=3, size=64, address=None):
     with rping(server, client, "-C", count, "-S", size, address=address) as process:
-        return process.wait().stdout.count("ping data")
+        return process.wait(20).stdout.count("ping data")
 
 
 def test_the_agent_runs_commands_on_a_real_host():
@@ -59,7 +59,7 @@ def test_loss_makes_the_sender_retry(server, client):
 
 def test_random_loss_takes_a_share(server, client):
     with faults.drop(server, "icmp type echo-request", percent=50) as loss:
-        client.run(["ping", "-q", "-c", 60, "-l", 60, "-W", 0.2, server.address])
+        client.run(["ping", "-q", "-c", 60, "-i", 0.005, "-W", 0.2, server.address])
     assert 0 < loss.hit < loss.seen == 60
 
 
