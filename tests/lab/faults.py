@@ -175,12 +175,30 @@ def mtu(guest: Guest, size: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def link_down(guest: Guest) -> Iterator[None]:
-    guest.run(f"ip link set {guest.nic} down")
-    with _undo(guest, f"ip link set {guest.nic} up"):
+    """Pull the cable: this guest's NIC loses its carrier."""
+    guest.set_carrier(False)
+    try:
         _wait_for_port(guest, "DOWN", guest.device)
         yield
-    _wait_for_port(guest, "ACTIVE", guest.device)
-    _wait_for_gid(guest, _gid(guest.address), True, guest.device)
+    finally:
+        if guest.powered:
+            guest.set_carrier(True)
+            _wait_for_port(guest, "ACTIVE", guest.device)
+            operstate = f"/sys/class/net/{guest.nic}/operstate"
+            wait_for(lambda: guest.read(operstate) == "up\n", f"the link of {guest}")
+
+
+@contextlib.contextmanager
+def interface_down(guest: Guest) -> Iterator[None]:
+    """`ip link set down`. The device is made anew afterwards, as it may never connect again:
+
+    rxe in Debian's 6.12 puts every QP in the error state, the CM's own too, and leaves it there.
+    """
+    restore = f"ip link set {guest.nic} up && rdma link delete {guest.device}"
+    guest.run(f"ip link set {guest.nic} down")
+    with _undo(guest, f"{restore} && {_create_command(guest.device, guest.nic)}"):
+        _wait_for_port(guest, "DOWN", guest.device)
+        yield
 
 
 @contextlib.contextmanager
@@ -224,5 +242,6 @@ def second_rail(*guests: Guest, network: str = "198.51.100") -> Iterator[list[st
             guest.run(f"ip address add {address}/24 dev eth1 && ip link set eth1 up")
             stack.enter_context(_undo(guest, "ip address flush eth1 && ip link set eth1 down"))
             create_device(guest, "rxe1", "eth1")
-            stack.enter_context(_undo(guest, "[ ! -e /sys/class/infiniband/rxe1 ] || rdma link delete rxe1"))
+            remove = "[ ! -e /sys/class/infiniband/rxe1 ] || rdma link delete rxe1"
+            stack.enter_context(_undo(guest, remove))
         yield addresses

@@ -77,7 +77,7 @@ class Guest(Host):
     def powered(self) -> bool:
         return self._qemu is not None and self._qemu.poll() is None
 
-    def _arguments(self, initramfs: int, agent: int) -> list[str]:
+    def _arguments(self, initramfs: int, agent: int, monitor: int) -> list[str]:
         init = "systemd" if self.machine.systemd else "agent"
         root, build = (str(p).replace(",", ",,") for p in (self._image / "root.img", BUILD_ROOT))
         options = [
@@ -90,6 +90,8 @@ class Guest(Host):
             ("-drive", f"file={root},format=raw,if=virtio,snapshot=on"),
             ("-virtfs", f"local,path={build},mount_tag=build,security_model=none,readonly=on"),
             ("-chardev", f"socket,id=agent,fd={agent}"),
+            ("-chardev", f"socket,id=monitor,fd={monitor}"),
+            ("-mon", "monitor"),
             ("-device", "virtio-serial-pci,max_ports=2"),
             ("-device", "virtserialport,chardev=agent"),
         ]
@@ -107,10 +109,11 @@ class Guest(Host):
         self._plug()
         BUILD_ROOT.mkdir(exist_ok=True)
         ours, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as initramfs:
+        self._monitor, monitor = socket.socketpair()
+        with theirs, monitor, tempfile.TemporaryFile() as initramfs:
             initramfs.write(_initramfs(self._image))
             initramfs.flush()
-            fds = (initramfs.fileno(), theirs.fileno())
+            fds = (initramfs.fileno(), theirs.fileno(), monitor.fileno())
             self._qemu = subprocess.Popen(
                 ["setpriv", "--pdeathsig", "KILL", *self._arguments(*fds)],
                 stdin=subprocess.DEVNULL,
@@ -143,6 +146,7 @@ class Guest(Host):
             self._qemu.wait()
             self._qemu = None
             self._channel.close()
+            self._monitor.close()
             self._unplug()
 
     @contextlib.contextmanager
@@ -158,6 +162,12 @@ class Guest(Host):
             if self._qemu:
                 self._plug()
                 self._qemu.send_signal(signal.SIGCONT)
+
+    def set_carrier(self, present: bool, rail: int = 0) -> None:
+        """Pull or plug in a NIC's cable. The guest notices a moment later."""
+        with contextlib.suppress(BlockingIOError):
+            self._monitor.recv(1 << 20, socket.MSG_DONTWAIT)
+        self._monitor.sendall(f"set_link rail{rail} {'on' if present else 'off'}\n".encode())
 
     def _unplug(self) -> None:
         self._drains = self._drains or [discard(port) for port in self._ports]

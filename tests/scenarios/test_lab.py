@@ -98,7 +98,9 @@ def test_a_small_mtu_makes_small_packets(server, client):
     assert large.hit == 0
 
 
-@pytest.mark.parametrize("fault", [faults.link_down, faults.address_removed, faults.device_removed])
+@pytest.mark.parametrize(
+    "fault", [faults.link_down, faults.interface_down, faults.address_removed, faults.device_removed]
+)
 def test_the_path_goes_and_comes_back(server, client, fault):
     with fault(client):
         result = client.run(["verbs-client", "--timeout", 2, server.address], check=False)
