@@ -12,4 +12,6 @@ CLEANFILES =
 TESTS =
 
 include src/local.mk
+include conf/local.mk
+include systemd/local.mk
 include tests/local.mk

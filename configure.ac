@@ -34,6 +34,12 @@ PKG_CHECK_MODULES([FABRIC], [libfabric], [have_fabric=yes],
 	[AC_MSG_WARN([no libfabric test peer without libfabric (Debian: libfabric-dev)])])
 AM_CONDITIONAL([HAVE_FABRIC], [test "$have_fabric" = yes])
 
+AC_ARG_WITH([systemddir],
+	[AS_HELP_STRING([--with-systemddir=DIR],
+		[parent of systemd/system and sysusers.d @<:@PREFIX/lib@:>@])],
+	[], [with_systemddir='${prefix}/lib'])
+AC_SUBST([systemddir], [$with_systemddir])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARN_CFLAGS="-Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings \
 -Wcast-qual -Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wpointer-arith \

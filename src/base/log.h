@@ -1,0 +1,29 @@
+/*
+ * The daemon's log: the journal, with fields, when standard error is the journal; else standard
+ * error. Any thread may log. Every message is made printable first.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <syslog.h>
+
+#include "base/macro.h"
+
+void log_open(void);
+
+PRINTF(2, 3) void log_line(int priority, const char *format, ...);
+
+/* Adds the fields RDMAECHO_REASON and RDMAECHO_PEER. */
+PRINTF(4, 5)
+void log_peer(int priority, const char *reason, const char *peer, const char *format, ...);
+
+/* Rations one kind of message that outsiders can cause. Zeroed is ready; one thread owns it. */
+struct log_limit {
+	uint64_t window_ns;
+	uint32_t used;
+	uint32_t dropped;
+};
+
+/* Whether to log now: 10 in 10 s. Says how many `kind` messages were left out before this one. */
+bool log_allowed(struct log_limit *limit, const char *kind);

@@ -1,0 +1,25 @@
+/* Numbers, sizes and times as people type and read them. Parsers return 0, -EINVAL or -ERANGE. */
+#pragma once
+
+#include <stdint.h>
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+
+/* Decimal, or hexadecimal after "0x". A leading zero does not mean octal. */
+int parse_number(const char *text, uint64_t min, uint64_t max, uint64_t *value);
+
+/* "4096", "512B", "64K", "64 kb", "1MiB", "2G". All units are powers of 1024. */
+int parse_size(const char *text, uint64_t min, uint64_t max, uint64_t *bytes);
+
+/* Seconds with an optional fraction, up to a year. */
+int parse_seconds(const char *text, uint64_t *ns);
+
+/* Returned by value, to be used within one expression: size_text(n).s */
+struct unit_text {
+	char s[32];
+};
+
+/* "1 MiB" if a unit divides it, else "4097 bytes". */
+struct unit_text size_text(uint64_t bytes);

@@ -1,0 +1,58 @@
+/*
+ * The command line. Options that several commands take are rows in options.c, in groups; a
+ * command names its groups and brings rows of its own. The help is made from the same rows.
+ */
+#pragma once
+
+#include "probe/probe.h"
+
+enum option_group {
+	OPTIONS_COUNT = 1 << 0, /* -c, -w */
+	OPTIONS_SIZE = 1 << 1,
+	OPTIONS_TIMEOUT = 1 << 2,
+	OPTIONS_ECHO = 1 << 3, /* -p, -m, -Q */
+	OPTIONS_PATH = 1 << 4, /* the source, the family, the way to connect and the remote end */
+	OPTIONS_PIN = 1 << 5,  /* the local end */
+};
+
+struct options {
+	struct probe_options probe; /* with `host` set if the operand is one */
+	const char *operand;	    /* or NULL */
+	uint64_t count;		    /* 0 if not given, as is the next */
+	uint64_t deadline_ns;
+	bool timeout_given;
+	bool quiet;
+	bool json;
+	void *own; /* for the command's rows; set before parsing */
+};
+
+/* A table ends with a row that has no name. */
+struct option_row {
+	char letter; /* or 0 */
+	const char *name;
+	const char *argument; /* NULL if it takes none */
+	const char *help;
+	/* Returns NULL, or what was expected: "a number from 1 to 9". */
+	const char *(*set)(struct options *options, const char *text);
+};
+
+enum operand {
+	OPERAND_NONE,
+	OPERAND_HOST,
+	OPERAND_OPTIONAL_HOST,
+	OPERAND_FILE
+};
+
+struct syntax {
+	const char *usage; /* the help's first lines */
+	enum operand operand;
+	unsigned int groups;
+	const struct option_row *own; /* or NULL */
+};
+
+enum {
+	OPTIONS_GO_ON = -1
+};
+
+/* Returns OPTIONS_GO_ON, or the exit status after it has shown the help or the mistake. */
+int options_parse(int argc, char **argv, const struct syntax *syntax, struct options *options);

@@ -1,0 +1,125 @@
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "daemon/daemon.h"
+#include "proto/control.h"
+
+#define CONFIG_FILE SYSCONFDIR "/rdmaechod.conf"
+
+enum {
+	EXIT_USAGE = 2,
+	GO_ON = -1
+};
+
+static const char usage[] =
+	"Usage: rdmaechod [-c FILE] [--listen ADDR[:PORT]]... [--control PATH] [--check-config]\n"
+	"Answers RDMA echo requests. It stays in the foreground.\n"
+	"\n"
+	"  -c, --config FILE         read FILE (default: " CONFIG_FILE ", if there)\n"
+	"      --listen ADDR[:PORT]  serve here instead of where the file says (default: [::]:18507)\n"
+	"      --control PATH        the control socket (default: " CONTROL_PATH ")\n"
+	"      --check-config        check the file and exit; needs no RDMA device\n"
+	"  -h, --help                show this\n"
+	"  -V, --version             show the version\n";
+
+/* Returns GO_ON, or the exit status. */
+static int parse_arguments(int argc, char **argv, struct config_source *source, bool *check_only)
+{
+	static const struct option options[] = {
+		{ "config", required_argument, NULL, 'c' },
+		{ "listen", required_argument, NULL, 'l' },
+		{ "control", required_argument, NULL, 's' },
+		{ "check-config", no_argument, NULL, 't' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{ 0 },
+	};
+	struct fault fault = { 0 };
+
+	for (int option; (option = getopt_long(argc, argv, "c:hV", options, NULL)) != -1;) {
+		switch (option) {
+		case 'c':
+			source->path = optarg;
+			source->must_exist = true;
+			break;
+		case 'l':
+			if (!config_add_listen_flag(source, optarg, &fault))
+				break;
+			log_line(LOG_ERR, "%s", fault.message);
+			return EXIT_USAGE;
+		case 's':
+			source->control_path = optarg;
+			break;
+		case 't':
+			*check_only = true;
+			break;
+		case 'h':
+			fputs(usage, stdout);
+			return EXIT_SUCCESS;
+		case 'V':
+			puts("rdmaechod " PACKAGE_VERSION);
+			return EXIT_SUCCESS;
+		default:
+			log_line(LOG_ERR, "see 'rdmaechod --help'");
+			return EXIT_USAGE;
+		}
+	}
+	if (optind == argc)
+		return GO_ON;
+	log_line(LOG_ERR, "unexpected argument '%s'; a config file goes after -c", argv[optind]);
+	return EXIT_USAGE;
+}
+
+static int serve(const struct config_source *source, struct config *config)
+{
+	struct event_base *base = event_base_new();
+	struct daemon daemon = { .config = config };
+	struct fault fault = { 0 };
+	int status = EXIT_FAILURE;
+
+	if (!base)
+		log_line(LOG_ERR, "cannot create the event loop");
+	else if (daemon_open(&daemon, base, source, config, &fault))
+		log_line(LOG_ERR, "%s", fault.message);
+	else if (event_base_dispatch(base) < 0)
+		log_line(LOG_ERR, "the event loop failed");
+	else
+		status = EXIT_SUCCESS;
+	daemon_close(&daemon);
+	if (base)
+		event_base_free(base);
+	return status;
+}
+
+int main(int argc, char **argv)
+{
+	struct config_source source = { .path = CONFIG_FILE };
+	struct fault fault = { 0 };
+	struct config *config;
+	bool check_only = false;
+	int status;
+
+	log_open();
+	status = parse_arguments(argc, argv, &source, &check_only);
+	if (status != GO_ON)
+		return status;
+	config = config_load(&source, &fault);
+	if (!config) {
+		log_line(LOG_ERR, "%s", fault.message);
+		return EXIT_USAGE;
+	}
+	if (check_only) {
+		if (access(source.path, F_OK))
+			printf("%s does not exist, so the defaults apply\n", source.path);
+		else
+			printf("%s is valid\n", source.path);
+		config_release(config);
+		return EXIT_SUCCESS;
+	}
+	signal(SIGPIPE, SIG_IGN);
+	return serve(&source, config);
+}

@@ -1,0 +1,159 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "echo/internal.h"
+
+enum {
+	/*
+	 * How long a QP is left in the error state, for the device to flush the receives that it
+	 * took from the SRQ. LAST_WQE_REACHED should tell, but not every driver sends it.
+	 */
+	FLUSH_MS = 20,
+	REAP_BATCH = 16, /* destroying a QP can take a millisecond */
+};
+
+void conn_established(struct conn *conn)
+{
+	if (conn->state == CONN_CONNECTING)
+		conn->state = CONN_LIVE;
+}
+
+void conn_on_cm_event(void *owner, const struct cm_event *event)
+{
+	struct conn *conn = event->id->context;
+
+	switch (event->type) {
+	case RDMA_CM_EVENT_ESTABLISHED:
+		conn_established(conn);
+		break;
+	case RDMA_CM_EVENT_DISCONNECTED:
+	case RDMA_CM_EVENT_REJECTED:
+		/* An error that made the peer leave is worth more than its leaving. */
+		cq_drain(conn->lane->cq);
+		conn_close(conn, REASON_OK);
+		break;
+	case RDMA_CM_EVENT_UNREACHABLE:
+	case RDMA_CM_EVENT_CONNECT_ERROR:
+		conn_close(conn, REASON_TIMEOUT);
+		break;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		conn_close(conn, REASON_DEVICE_REMOVED);
+		break;
+	default:
+		break;
+	}
+}
+
+static void report(const struct conn *conn, enum reason reason)
+{
+	struct responder *responder = conn->lane->responder;
+	const struct addr_text peer = addr_host_text(&conn->peer);
+
+	responder->counters.errors[reason]++;
+	if (log_allowed(&responder->error_logs[reason], reason_code(reason)))
+		log_peer(LOG_NOTICE, reason_code(reason), peer.s,
+			 "closed %s connection %" PRIu64 " from %s: %s: %s", mode_name(conn->kind),
+			 conn->serial, peer.s, reason_code(reason), reason_summary(reason));
+}
+
+void conn_close(struct conn *conn, enum reason reason)
+{
+	struct responder *responder = conn->lane->responder;
+
+	if (conn->state == CONN_CLOSING)
+		return;
+	conn->state = CONN_CLOSING;
+	conn->closed_ns = clock_ns();
+	TAILQ_REMOVE(&responder->conns, conn, link);
+	TAILQ_INSERT_TAIL(&responder->closing, conn, link);
+	timer_ensure(responder->reap, FLUSH_MS * NS_PER_MS);
+	responder->counters.closing++;
+	responder->counters.echoes += conn->echoes;
+	responder->counters.bytes += conn->bytes;
+	if (conn->counted)
+		ledger_leave(responder->ledger, &conn->peer);
+	if (reason)
+		report(conn, reason);
+	if (conn->hangup)
+		event_del(conn->hangup);
+	/* A receive posted to a failed QP would only be flushed again. */
+	if (conn->pool)
+		conn->pool->qp = NULL;
+	if (conn->qp && conn->id)
+		rdma_disconnect(conn->id);
+	/* On iWARP that leaves the QP draining, not failed. */
+	if (conn->qp && !conn->connect && (!conn->id || conn->local.fabric == FABRIC_IWARP))
+		qp_to_error(conn->qp);
+}
+
+static void destroy_qp(struct conn *conn)
+{
+	task_join(conn->connect);
+	qp_destroy(conn->qp, conn->id);
+	conn->qp = NULL;
+}
+
+static void free_conn(struct conn *conn)
+{
+	while (conn->sending.head)
+		echo_release(conn, queue_pop(&conn->sending));
+	while (conn->backlog.head)
+		echo_release(conn, queue_pop(&conn->backlog));
+	if (conn->mode->close)
+		conn->mode->close(conn);
+	lane_detach(conn->lane, conn);
+	if (conn->id)
+		rdma_destroy_id(conn->id);
+	event_drop(conn->hangup);
+	if (conn->fd >= 0)
+		close(conn->fd);
+	conn->lane->responder->counters.closing--;
+	free(conn);
+}
+
+static void drain_lanes(struct responder *responder)
+{
+	list_for_each(lane, &responder->lanes, link)
+		if (!cq_drain(lane->cq))
+			cq_drain(lane->cq);
+}
+
+/*
+ * Drain before the QPs go, since some providers drop a destroyed QP's completions, and with them
+ * our buffers. Drain after, since the others keep them, and the number can be given out again.
+ */
+static size_t reap_batch(struct responder *responder, bool now)
+{
+	const uint64_t due = clock_ns() - FLUSH_MS * NS_PER_MS;
+	struct conn_list batch = TAILQ_HEAD_INITIALIZER(batch);
+	size_t count = 0;
+
+	drain_lanes(responder);
+	list_for_each_safe(conn, &responder->closing, link) {
+		if (count == REAP_BATCH || (!now && conn->closed_ns > due))
+			break;
+		if (conn->connect && !now)
+			continue;
+		destroy_qp(conn);
+		TAILQ_REMOVE(&responder->closing, conn, link);
+		TAILQ_INSERT_TAIL(&batch, conn, link);
+		count++;
+	}
+	drain_lanes(responder);
+	list_for_each_safe(conn, &batch, link)
+		free_conn(conn);
+	return count;
+}
+
+void conn_reap(struct responder *responder, bool now)
+{
+	size_t count;
+
+	do
+		count = reap_batch(responder, now);
+	while (now && !TAILQ_EMPTY(&responder->closing));
+	if (!TAILQ_EMPTY(&responder->closing))
+		timer_set(responder->reap, count == REAP_BATCH ? 0 : FLUSH_MS * NS_PER_MS);
+}

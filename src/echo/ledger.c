@@ -1,0 +1,105 @@
+#include "echo/ledger.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct account {
+	struct in6_addr host;
+	uint64_t connections;
+};
+
+bool policy_allows(const struct policy *policy, const union addr *peer)
+{
+	return !policy->restricted || prefix_list_contains(&policy->allow, peer);
+}
+
+bool policy_allows_gid(const struct policy *policy, const struct endpoint *remote)
+{
+	const union addr address = addr_from_in6(remote->gid);
+
+	return !fabric_is_roce(remote->fabric) || policy_allows(policy, &address);
+}
+
+void ledger_init(struct ledger *ledger)
+{
+	memset(ledger, 0, sizeof(*ledger));
+	pthread_mutex_init(&ledger->lock, NULL);
+}
+
+static int compare(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct in6_addr));
+}
+
+static struct account *find(struct ledger *ledger, const union addr *peer)
+{
+	const struct account key = { .host = addr_to_in6(peer) };
+	struct account *const *found = tfind(&key, &ledger->peers, compare);
+
+	return found ? *found : NULL;
+}
+
+static enum reason enter(struct ledger *ledger, const struct policy *policy, const union addr *peer,
+			 struct fault *fault)
+{
+	struct account *account = find(ledger, peer);
+
+	if (ledger->connections >= policy->connections)
+		return fault_set(fault, REASON_CONNECTION_LIMIT,
+				 "the daemon is full: limits.connections is %" PRIu64,
+				 policy->connections);
+	if (account && account->connections >= policy->connections_per_peer)
+		return fault_set(
+			fault, REASON_PEER_LIMIT,
+			"too many connections from %s: limits.connections_per_peer is %" PRIu64,
+			addr_host_text(peer).s, policy->connections_per_peer);
+	if (!account) {
+		account = calloc(1, sizeof(*account));
+		if (account)
+			account->host = addr_to_in6(peer);
+		if (!account || !tsearch(account, &ledger->peers, compare)) {
+			free(account);
+			return fault_errno(fault, -ENOMEM, "count the connection");
+		}
+	}
+	account->connections++;
+	ledger->connections++;
+	return REASON_OK;
+}
+
+enum reason ledger_enter(struct ledger *ledger, const struct policy *policy, const union addr *peer,
+			 struct fault *fault)
+{
+	enum reason reason;
+
+	pthread_mutex_lock(&ledger->lock);
+	reason = enter(ledger, policy, peer, fault);
+	pthread_mutex_unlock(&ledger->lock);
+	return reason;
+}
+
+void ledger_leave(struct ledger *ledger, const union addr *peer)
+{
+	struct account *account;
+
+	pthread_mutex_lock(&ledger->lock);
+	account = find(ledger, peer);
+	ledger->connections--;
+	if (account && !--account->connections) {
+		tdelete(account, &ledger->peers, compare);
+		free(account);
+	}
+	pthread_mutex_unlock(&ledger->lock);
+}
+
+uint64_t ledger_connections(struct ledger *ledger)
+{
+	uint64_t count;
+
+	pthread_mutex_lock(&ledger->lock);
+	count = ledger->connections;
+	pthread_mutex_unlock(&ledger->lock);
+	return count;
+}

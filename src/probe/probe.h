@@ -1,0 +1,117 @@
+/*
+ * The initiator: one connection to a daemon, from its name to verified echoes, without ever
+ * blocking the loop. The client's commands and the daemon's watcher are all built on it.
+ *
+ * A prober holds what the probes of one loop share. Callbacks come from the loop, never from
+ * within a call below, and may make any of those calls, probe_free() included.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "base/lookup.h"
+#include "rdma/devices.h"
+#include "rdma/memory.h"
+
+struct prober;
+struct probe;
+
+/* Above every path MTU, because small probes pass on broken paths. */
+#define PROBE_SIZE_USUAL 8192
+/* As a size: PROBE_SIZE_USUAL, or for UD the largest that fits the MTU at both ends. */
+#define PROBE_SIZE_DEFAULT UINT32_MAX
+
+enum via {
+	VIA_CM,
+	VIA_TCP
+};
+
+struct probe_options {
+	char host[LOOKUP_NAME_MAX];
+	int family; /* AF_UNSPEC, AF_INET or AF_INET6 */
+	uint16_t port;
+	union addr source;
+	char interface[IF_NAMESIZE]; /* or its address is the source */
+	enum mode mode;
+	enum via via;
+	uint32_t size;	/* the largest echo */
+	uint32_t depth; /* echoes in flight, up to CREDITS_MAX; the daemon may grant fewer */
+	uint8_t tos;
+	bool verify;
+	uint64_t timeout_ns;	   /* for each stage up to the connect */
+	uint64_t reply_timeout_ns; /* for each echo */
+	struct pin pin;
+	/* With VIA_TCP only. */
+	struct pin remote_pin;
+	uint8_t sl;
+	uint16_t pkey; /* 0: the port's first */
+};
+
+/* What is known so far; complete when connected, and still readable after a failure. */
+struct probe_facts {
+	union addr address;
+	union addr source;
+	struct endpoint local, remote; /* `device` is "" until known */
+	uint32_t size;
+	uint32_t size_limit;
+	uint32_t depth;
+	uint32_t idle_timeout_s;
+	uint64_t stage_ns[STAGE_COUNT]; /* time spent in each stage up to the connect */
+};
+
+enum outcome {
+	OUTCOME_INTACT,
+	OUTCOME_CORRUPT,
+	/* UD only. Each echo ends as one of intact, corrupt and lost; the last two come on top. */
+	OUTCOME_LOST,
+	OUTCOME_LATE,
+	OUTCOME_DUPLICATE,
+};
+
+struct reply {
+	enum outcome outcome;
+	uint64_t number; /* from 0, on this probe */
+	uint64_t rtt_ns;
+	uint32_t size;
+	uint32_t wrong_at; /* if corrupt: the first wrong or missing byte */
+	bool reordered;	   /* a later echo came back before it */
+};
+
+struct probe_ops {
+	/* Connected, the first time; afterwards, replies were handled and there is room to send. */
+	void (*ready)(void *owner, struct probe *probe);
+	void (*reply)(void *owner, struct probe *probe, const struct reply *reply);
+	/* The last call. Echoes still in flight are lost; the owner must still free the probe. */
+	void (*failed)(void *owner, struct probe *probe, const struct fault *fault);
+};
+
+/* `budget` is charged for the probes' buffers; NULL for no limit. Both must outlive the prober. */
+struct prober *prober_new(struct event_base *base, struct devices *devices, struct budget *budget);
+/* After its probes, and not from a callback. */
+void prober_free(struct prober *prober);
+/* Spin on the completion queues instead of sleeping; the loop's timers run every `slice_ns`. */
+void prober_busy_poll(struct prober *prober, uint64_t slice_ns);
+
+/* Send mode, the CM, the default port and size, depth 1, verified, 6 s for everything. */
+void probe_options_init(struct probe_options *options);
+
+/* NULL only if out of memory: every other failure comes through `failed`. */
+struct probe *probe_new(struct prober *prober, const struct probe_options *options,
+			const struct probe_ops *ops, void *owner);
+void probe_free(struct probe *probe);
+
+/* Makes a probe that is still connecting fail now, as if its stage had timed out. */
+void probe_expire(struct probe *probe);
+
+const struct probe_facts *probe_facts(const struct probe *probe);
+
+/* How many echoes can be queued now: 0 before `ready` and after `failed`. */
+uint32_t probe_room(const struct probe *probe);
+uint32_t probe_in_flight(const struct probe *probe);
+
+/*
+ * Prepares one echo of up to facts.size bytes; there must be room. Its round trip counts from
+ * `intended_ns` on clock_ns(), or with 0 from the probe_flush() that must follow.
+ */
+void probe_queue(struct probe *probe, uint32_t size, uint64_t intended_ns);
+void probe_flush(struct probe *probe);

@@ -1,0 +1,315 @@
+#include <ifaddrs.h>
+#include <linux/if_packet.h>
+#include <net/if_arp.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "probe/internal.h"
+
+/* The status of a reject: the InfiniBand CM's reason, or for UD that of its SIDR reply. */
+enum {
+	REJ_INVALID_SERVICE_ID = 8,
+	REJ_CONSUMER_DEFINED = 28,
+	SIDR_UNSUPPORTED = 1,
+	SIDR_REJECT = 2
+};
+
+struct interface {
+	char name[IF_NAMESIZE];
+	bool infiniband;
+};
+
+static struct interface interface_of(const union addr *source)
+{
+	struct interface found = { .name = "?" };
+	struct ifaddrs *all;
+
+	if (getifaddrs(&all))
+		return found;
+	for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
+		const union addr addr =
+			at->ifa_addr ? addr_from_sockaddr(at->ifa_addr) : (union addr){ 0 };
+
+		if (addr_same_host(&addr, source))
+			text_format(found.name, sizeof(found.name), "%.*s",
+				    (int)strcspn(at->ifa_name, ":"), at->ifa_name);
+	}
+	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
+		if (at->ifa_addr && at->ifa_addr->sa_family == AF_PACKET &&
+		    !strcmp(at->ifa_name, found.name))
+			found.infiniband = ((const struct sockaddr_ll *)(const void *)at->ifa_addr)
+						   ->sll_hatype == ARPHRD_INFINIBAND;
+	freeifaddrs(all);
+	return found;
+}
+
+static bool any_place(const struct probe *probe, bool (*test)(const struct place *place))
+{
+	size_t count;
+	const struct place *places = devices_places(probe->prober->devices, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (test(&places[i]))
+			return true;
+	return false;
+}
+
+static bool is_active(const struct place *place)
+{
+	return place->state == IBV_PORT_ACTIVE;
+}
+
+static bool is_iwarp(const struct place *place)
+{
+	return place->endpoint.fabric == FABRIC_IWARP;
+}
+
+/* The CM has one errno for several causes; the routing table and the GIDs tell them apart. */
+static enum reason explain_route(struct probe *probe, int status)
+{
+	const struct addr_text to = addr_host_text(&probe->facts.address);
+	struct fault *fault = &probe->fault;
+	const struct place *place;
+	struct interface interface;
+	union addr source = { 0 };
+	const int error = probe_route(probe, &probe->facts.address, &source);
+
+	if (status == -ENOMEM || status == -EMFILE)
+		return fault_errno(fault, status, "resolve the route");
+	if (!any_place(probe, is_active))
+		return fault_set(fault, REASON_PORT_DOWN, "no RDMA port of this host is active");
+	if (error == -EADDRNOTAVAIL && probe->facts.source.sa.sa_family) {
+		fault_set(fault, REASON_USAGE, "the source %s is not an address of this host",
+			  addr_host_text(&probe->facts.source).s);
+		fault->local = true;
+		return REASON_USAGE;
+	}
+	if (error)
+		return fault_set(fault, REASON_NO_ROUTE, "no route to %s: %s", to.s,
+				 strerror(-error));
+	place = devices_place_of(probe->prober->devices, &source);
+	interface = interface_of(&source);
+	if (place && !is_active(place))
+		return fault_set(fault, REASON_PORT_DOWN, "%s port %u, which leads to %s, is down",
+				 place->endpoint.device, place->endpoint.port, to.s);
+	if (status == -ENODEV || (!place && !interface.infiniband && !any_place(probe, is_iwarp)))
+		return fault_set(fault, REASON_NOT_RDMA_ROUTE,
+				 "the route to %s leaves by %s, which has no RDMA device", to.s,
+				 interface.name);
+	if (probe->id && probe->id->verbs && interface.infiniband)
+		return fault_set(fault, REASON_NO_ROUTE,
+				 "the subnet manager gives no path to %s: %s", to.s,
+				 strerror(-status));
+	return fault_set(fault, REASON_NO_NEIGHBOUR, "nobody answers for %s on %s", to.s,
+			 interface.name);
+}
+
+enum reason via_cm_timed_out(struct probe *probe)
+{
+	if (probe->fault.stage != STAGE_CONNECT)
+		return explain_route(probe, -ETIMEDOUT);
+	return fault_set(&probe->fault, REASON_TIMEOUT,
+			 "no answer to the connect request from %s in %.2g s",
+			 addr_port_text(&probe->facts.address).s,
+			 (double)(clock_ns() - probe->stage_start_ns) / 1e9);
+}
+
+static enum reason explain_reject(struct probe *probe, const struct cm_event *event)
+{
+	const bool ud = probe->options.mode == MODE_UD;
+	const struct addr_text who = addr_host_text(&probe->facts.address);
+	struct fault said = { 0 };
+
+	if (!reject_decode(event->data, event->size, &said) ||
+	    event->status == (ud ? SIDR_REJECT : REJ_CONSUMER_DEFINED))
+		return probe_refused(probe, event->data, event->size);
+	if (event->status == (ud ? SIDR_UNSUPPORTED : REJ_INVALID_SERVICE_ID) ||
+	    event->status == -ECONNREFUSED)
+		return fault_set(&probe->fault, REASON_NO_LISTENER,
+				 "RDMA reaches %s, but nobody listens on port %u", who.s,
+				 probe->options.port);
+	if (event->status == -ETIMEDOUT)
+		return via_cm_timed_out(probe);
+	if (event->status < 0)
+		return fault_set(&probe->fault, REASON_TRANSPORT, "cannot connect to %s: %s", who.s,
+				 strerror(-event->status));
+	return fault_set(&probe->fault, REASON_REFUSED,
+			 "the connection manager of %s refused, with reason %d", who.s,
+			 event->status);
+}
+
+static int timeout_ms(const struct probe *probe)
+{
+	return (int)CLAMP(probe->options.timeout_ns / NS_PER_MS, 1, INT32_MAX);
+}
+
+static enum reason on_address(struct probe *probe)
+{
+	uint8_t tos = probe->options.tos;
+
+	probe->facts.source = addr_from_sockaddr(rdma_get_local_addr(probe->id));
+	addr_set_port(&probe->facts.source, 0);
+	if (tos &&
+	    rdma_set_option(probe->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)))
+		return fault_errno(&probe->fault, last_error(), "set the type of service");
+	return rdma_resolve_route(probe->id, timeout_ms(probe)) ? explain_route(probe, last_error())
+								: REASON_OK;
+}
+
+static enum reason describe_local_end(struct probe *probe)
+{
+	const int error =
+		cm_endpoint(probe->prober->devices, probe->device, probe->id, &probe->facts.local);
+
+	if (!probe->facts.local.tos)
+		probe->facts.local.tos = probe->options.tos;
+	return error ? fault_errno(&probe->fault, error, "query the port") : REASON_OK;
+}
+
+static enum reason on_route(struct probe *probe)
+{
+	uint8_t data[WIRE_MAX];
+	struct rdma_conn_param param = { .private_data = data,
+					 .retry_count = QP_RETRIES,
+					 .rnr_retry_count = QP_RNR_FOREVER };
+
+	probe->device = devices_find(probe->prober->devices, probe->id->verbs);
+	if (!probe->device)
+		return fault_set(&probe->fault, REASON_PORT_DOWN,
+				 "the device of the route is not ready yet");
+	probe_enter(probe, STAGE_CONNECT);
+	if (describe_local_end(probe) || queues_open(probe))
+		return probe->fault.reason;
+	if (probe->options.mode != MODE_UD)
+		cm_set_ack_timeout(probe->id);
+	param.private_data_len = (uint8_t)hello_encode(&probe->hello, data);
+	/* The CM opens a queue pair to remote reads only if this is above zero. */
+	param.responder_resources = probe->local_qp.rd_atomic;
+	return rdma_connect(probe->id, &param)
+		       ? fault_errno(&probe->fault, last_error(), "send the connect request")
+		       : REASON_OK;
+}
+
+static enum reason on_established(struct probe *probe, const struct cm_event *event)
+{
+	struct ibv_ah_attr vector = event->ud.ah_attr;
+	struct grant grant;
+
+	if (probe_take_grant(probe, event->data, event->size, &grant) || describe_local_end(probe))
+		return probe->fault.reason;
+	if (probe->options.mode != MODE_UD)
+		qp_shorten_rnr_timer(probe->device, probe->qp);
+	else if (queues_start_datagrams(probe, &vector, &grant.qp))
+		return probe->fault.reason;
+	probe_connected(probe);
+	return REASON_OK;
+}
+
+static enum reason handle(struct probe *probe, const struct cm_event *event)
+{
+	switch (event->type) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		return on_address(probe);
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		return on_route(probe);
+	case RDMA_CM_EVENT_ESTABLISHED:
+		return on_established(probe, event);
+	case RDMA_CM_EVENT_ADDR_ERROR:
+	case RDMA_CM_EVENT_ROUTE_ERROR:
+		return explain_route(probe, event->status);
+	case RDMA_CM_EVENT_REJECTED:
+	case RDMA_CM_EVENT_UNREACHABLE:
+	case RDMA_CM_EVENT_CONNECT_ERROR:
+		return explain_reject(probe, event);
+	case RDMA_CM_EVENT_DISCONNECTED:
+		return fault_set(&probe->fault, REASON_DISCONNECTED, "%s closed the connection",
+				 addr_host_text(&probe->facts.address).s);
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		fault_set(&probe->fault, REASON_DEVICE_REMOVED, "the local device was removed");
+		probe->fault.local = true;
+		return REASON_DEVICE_REMOVED;
+	default:
+		return REASON_OK;
+	}
+}
+
+static void on_event(void *owner, const struct cm_event *event)
+{
+	struct probe *probe = event->id->context;
+
+	if (handle(probe, event))
+		probe_fail(probe);
+}
+
+/* The CM knows no GID index, so a pinned end becomes the source address that is that GID. */
+static enum reason pin_source(struct probe *probe)
+{
+	const struct in6_addr target = addr_to_in6(&probe->facts.address);
+	struct endpoint peer = { .fabric = FABRIC_ROCE_V2 };
+	const struct wish wish = { .pin = probe->options.pin,
+				   .address = probe->options.source,
+				   .peer = &peer };
+	size_t count;
+	const struct place *places = devices_places(probe->prober->devices, &count), *place;
+
+	memcpy(peer.gid, &target, sizeof(peer.gid));
+	for (size_t i = 0; i < count; i++)
+		if (!strcmp(places[i].endpoint.device, wish.pin.device) &&
+		    !fabric_is_roce(places[i].endpoint.fabric))
+			return fault_set(
+				&probe->fault, REASON_USAGE,
+				"the CM finds %s by its address: give that with -I, or use --via tcp",
+				wish.pin.device);
+	place = path_choose(places, count, &wish, &probe->fault);
+	if (!place)
+		return probe->fault.reason;
+	probe->facts.source = addr_from_in6(place->endpoint.gid);
+	if (addr_is_link_local(&probe->facts.source))
+		probe->facts.source.in6.sin6_scope_id = place->ifindex;
+	return REASON_OK;
+}
+
+static enum reason refuse_loopback(struct probe *probe)
+{
+	const struct wish wish = { .pin = PIN_NONE };
+	size_t count;
+	const struct place *places = devices_places(probe->prober->devices, &count);
+	const struct place *place = path_choose(places, count, &wish, &probe->fault);
+	struct addr_text instead = { "its address on the RDMA interface" };
+
+	if (place && place->endpoint.fabric == FABRIC_ROCE_V2) {
+		const union addr address = addr_from_in6(place->endpoint.gid);
+
+		instead = addr_host_text(&address);
+	}
+	fault_set(&probe->fault, REASON_NOT_RDMA_ROUTE,
+		  "%s is a loopback address, which no RDMA device has; for this host use %s",
+		  addr_host_text(&probe->facts.address).s, instead.s);
+	probe->fault.local = true;
+	return REASON_NOT_RDMA_ROUTE;
+}
+
+enum reason via_cm_start(struct probe *probe)
+{
+	struct prober *prober = probe->prober;
+	union addr *source = &probe->facts.source, *target = &probe->facts.address;
+
+	if (pin_is_set(&probe->options.pin) && pin_source(probe)) {
+		probe->fault.local = probe->fault.reason != REASON_PORT_DOWN;
+		return probe->fault.reason;
+	}
+	if (!prober->channel &&
+	    cm_channel_new(prober->base, on_event, prober, &prober->channel, &probe->fault))
+		return probe->fault.reason;
+	probe_enter(probe, STAGE_ROUTE);
+	if (addr_is_loopback(target) || addr_is_any(target))
+		return refuse_loopback(probe);
+	if (rdma_create_id(cm_channel_verbs(prober->channel), &probe->id, probe,
+			   probe->options.mode == MODE_UD ? RDMA_PS_UDP : RDMA_PS_TCP))
+		return fault_errno(&probe->fault, last_error(), "create a CM identifier");
+	if (rdma_resolve_addr(probe->id, source->sa.sa_family ? &source->sa : NULL, &target->sa,
+			      timeout_ms(probe)))
+		return explain_route(probe, last_error());
+	return REASON_OK;
+}

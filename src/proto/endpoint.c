@@ -1,0 +1,75 @@
+#include "proto/endpoint.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+bool pin_is_set(const struct pin *pin)
+{
+	return pin->device[0] || pin->port || pin->gid_index != GID_INDEX_ANY;
+}
+
+struct pin pin_of(const struct endpoint *endpoint)
+{
+	struct pin pin = { .gid_index = endpoint->gid_index, .port = endpoint->port };
+
+	memcpy(pin.device, endpoint->device, sizeof(pin.device));
+	return pin;
+}
+
+const char *fabric_name(enum fabric fabric)
+{
+	static const char *const names[FABRIC_COUNT] = { "unknown", "InfiniBand", "RoCE v1",
+							 "RoCE v2", "iWARP" };
+
+	return names[fabric];
+}
+
+bool fabric_is_roce(enum fabric fabric)
+{
+	return fabric == FABRIC_ROCE_V1 || fabric == FABRIC_ROCE_V2;
+}
+
+struct addr_text gid_text(const uint8_t gid[16])
+{
+	struct addr_text text;
+
+	inet_ntop(AF_INET6, gid, text.s, sizeof(text.s));
+	return text;
+}
+
+struct endpoint_text endpoint_text(const struct endpoint *endpoint)
+{
+	struct endpoint_text text;
+
+	text_format(text.s, sizeof(text.s), "%s port %u, GID", endpoint->device, endpoint->port);
+	if (endpoint->gid_index != GID_INDEX_ANY)
+		text_append(text.s, sizeof(text.s), " ", "%u", endpoint->gid_index);
+	text_append(text.s, sizeof(text.s), " ", "%s (%s), MTU %u", gid_text(endpoint->gid).s,
+		    fabric_name(endpoint->fabric), endpoint->mtu);
+	if (endpoint->fabric == FABRIC_IB)
+		text_append(text.s, sizeof(text.s), ", ", "LID %u, P_Key %#x", endpoint->lid,
+			    endpoint->pkey);
+	if (endpoint->tos)
+		text_append(text.s, sizeof(text.s), ", ", "ToS %u", endpoint->tos);
+	return text;
+}
+
+struct json_object *endpoint_json(const struct endpoint *endpoint)
+{
+	struct json_object *object = json_object_new_object();
+
+	json_put_string(object, "device", endpoint->device);
+	json_put_uint(object, "port", endpoint->port);
+	json_put_string(object, "transport", fabric_name(endpoint->fabric));
+	json_put_string(object, "gid", gid_text(endpoint->gid).s);
+	if (endpoint->gid_index != GID_INDEX_ANY)
+		json_put_uint(object, "gid_index", endpoint->gid_index);
+	json_put_uint(object, "lid", endpoint->lid);
+	json_put_uint(object, "pkey", endpoint->pkey);
+	json_put_uint(object, "mtu", endpoint->mtu);
+	json_put_uint(object, "tos", endpoint->tos);
+	return object;
+}

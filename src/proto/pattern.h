@@ -1,0 +1,13 @@
+/*
+ * The bytes of an echo. They differ by run, by echo and by offset, so that a stale, misplaced or
+ * repeated block is caught as surely as a flipped bit, and they need no copy to be checked.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+void pattern_fill(void *data, size_t size, uint64_t run, uint64_t echo);
+
+/* The offset of the first wrong byte, or `size` if there is none. */
+size_t pattern_check(const void *data, size_t size, uint64_t run, uint64_t echo);

@@ -1,0 +1,176 @@
+#include "proto/reason.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+static const struct {
+	const char *code;
+	const char *summary;
+	const char *hint;
+} reasons[REASON_COUNT] = {
+	[REASON_OK] = { "ok", "no fault", "" },
+	[REASON_BAD_HELLO] = { "bad-hello", "the connect request is malformed",
+			       "check that both ends run rdmaecho and that the port is the daemon's" },
+	[REASON_BAD_VERSION] = { "bad-version", "the two ends share no protocol version",
+				 "upgrade the older end" },
+	[REASON_BAD_MODE] = { "bad-mode", "this echo mode is not available there",
+			      "use -m send, or upgrade the daemon" },
+	[REASON_BAD_RING] = { "bad-ring", "the reply ring cannot hold one message",
+			      "offer a ring of at least the message size" },
+	[REASON_TOO_LARGE] = { "too-large", "the message is too large",
+			       "use a smaller -s; for the RC modes limits.message in the daemon's config sets the limit" },
+	[REASON_NOT_ALLOWED] = { "not-allowed", "the address is not on the daemon's allow list",
+				 "add it to allow in rdmaechod.conf on the server and run 'rdmaechoctl reload'" },
+	[REASON_CONNECTION_LIMIT] = { "connection-limit",
+				      "the daemon has all the connections it may have",
+				      "see 'rdmaechoctl connections' on the server, or raise limits.connections" },
+	[REASON_PEER_LIMIT] = { "peer-limit", "this address has all the connections it may have",
+				"close some, or raise limits.connections_per_peer on the server" },
+	[REASON_MEMORY_LIMIT] = { "memory-limit", "the daemon's buffers have reached limits.memory",
+				  "use a smaller -s, or raise limits.memory on the server" },
+	[REASON_MEMLOCK] = { "memlock", "the locked-memory limit is too low",
+			     "raise it on the host named: 'ulimit -l unlimited', memlock in /etc/security/limits.conf, LimitMEMLOCK=infinity for a service, --ulimit memlock=-1 for a container" },
+	[REASON_NO_DESCRIPTORS] = { "no-descriptors", "no file descriptor is left",
+				    "raise the limit: 'ulimit -n', or LimitNOFILE= for a service" },
+	[REASON_NO_RESOURCES] = { "no-resources",
+				  "the host or its RDMA device is out of a resource",
+				  "see 'rdma resource' and the kernel log on that host" },
+	[REASON_DRAINING] = { "draining", "the daemon is draining or stopping",
+			      "wait for it to come back, or run 'rdmaechoctl resume' on the server" },
+	[REASON_DISCONNECTED] = { "disconnected", "the other end closed the connection",
+				  "'journalctl -u rdmaechod' on the server says why" },
+	[REASON_IDLE] = { "idle", "nothing arrived within limits.idle_timeout",
+			  "send more often, or raise limits.idle_timeout" },
+	[REASON_STALLED] = { "stalled", "the peer does not take its replies",
+			     "post a receive before each send" },
+	[REASON_OVER_CREDIT] = { "over-credit",
+				 "the peer has more requests in flight than it was granted",
+				 "keep within the credits in the accept" },
+	[REASON_PROTOCOL] = { "protocol", "the other end broke the echo protocol",
+			      "check that the port is rdmaechod's and not another program's" },
+	[REASON_OPERATOR] = { "operator", "closed with 'rdmaechoctl disconnect'", "connect again" },
+	[REASON_DEVICE_REMOVED] = { "device-removed", "the RDMA device was removed or failed",
+				    "see 'rdma link' and the kernel log" },
+	[REASON_RETRY_EXCEEDED] = { "retry-exceeded", "the other end stopped acknowledging packets",
+				    "run 'rdmaecho doctor HOST': the host or link is down, or packets of this size or class are dropped" },
+	[REASON_NOT_RECEIVING] = { "not-receiving", "the other end has no receive posted",
+				   "check that the program there is running and not stopped" },
+	[REASON_REMOTE_ACCESS] = { "remote-access", "an RDMA read or write was denied",
+				   "check the address, length and rkey that the client offers" },
+	[REASON_TRANSPORT] = { "transport", "the RDMA transport reported an error",
+			       "see the kernel log on both hosts" },
+	[REASON_TIMEOUT] = { "timeout", "no answer came in time",
+			     "run 'rdmaecho doctor HOST' to find where packets are lost, or allow more time with -W" },
+	[REASON_CORRUPT] = { "corrupt", "a reply differs from its request",
+			     "suspect memory, PCIe or firmware: run 'rdmaecho selftest' on both hosts" },
+	[REASON_USAGE] = { "usage", "the command line is wrong", "see 'rdmaecho --help'" },
+	[REASON_UNKNOWN_NAME] = { "unknown-name", "the name does not resolve",
+				  "check it with 'getent hosts NAME', or give the address of the host's RDMA interface" },
+	[REASON_NO_ROUTE] = { "no-route", "there is no route to the host",
+			      "see 'ip route get ADDRESS'; give the RDMA interface an address in the host's subnet, or a route" },
+	[REASON_NO_DEVICE] = { "no-device", "there is no RDMA device",
+			       "load the adapter's driver ('modprobe mlx5_ib', irdma, bnxt_re), or add Soft-RoCE: 'rdma link add rxe0 type rxe netdev eth0'" },
+	[REASON_NO_PROVIDER] = { "no-provider", "user space has no provider for the RDMA device",
+				 "install it: 'apt install ibverbs-providers' or 'dnf install libibverbs'; see /etc/libibverbs.d" },
+	[REASON_NO_DEVICE_NODE] = { "no-device-node",
+				    "/dev/infiniband is missing, incomplete or not permitted",
+				    "run 'modprobe -a ib_uverbs rdma_ucm'; give a container the nodes with --device=/dev/infiniband; they should have mode 0666" },
+	[REASON_PORT_DOWN] = { "port-down", "the RDMA port is not active",
+			       "see 'rdma link'; check the cable and 'ip link set DEV up'; on InfiniBand start a subnet manager (opensm)" },
+	[REASON_BAD_GID] = { "bad-gid", "the GID cannot reach the other end",
+			     "leave out --gid-index, or pick a RoCE v2 GID of the peer's family from 'ibv_devinfo -v'" },
+	[REASON_NOT_RDMA_ROUTE] = { "not-rdma-route",
+				    "the route leaves by an interface that has no RDMA device",
+				    "use the host's address on the RDMA network (see 'rdma link' and 'ip address' there), or -I, or --via tcp" },
+	[REASON_NO_NEIGHBOUR] = { "no-neighbour", "nobody answers ARP or neighbour discovery",
+				  "check the address, that the host is up, and that both ports are in one VLAN; see 'ip neigh'" },
+	[REASON_AMBIGUOUS_ROUTE] = { "ambiguous-route",
+				     "two RDMA interfaces share a subnet and can answer for each other",
+				     "give each its own subnet, or set arp_ignore=1, arp_announce=2 and rp_filter=2 with a source route for each" },
+	[REASON_ROCE_FILTERED] = { "roce-filtered", "IP reaches the host and RoCE does not",
+				   "allow UDP port 4791 both ways on hosts and switches, and check 'rdma link' on the other host" },
+	[REASON_NO_LISTENER] = { "no-listener", "nobody listens on that port",
+				 "run 'systemctl start rdmaechod' on that host, or give its port with -p; --via tcp needs a listener with protocol = \"tcp\"" },
+	[REASON_REFUSED] = { "refused", "the other end refused the connection",
+			     "see 'journalctl -u rdmaechod' on the server, and check that the port is the daemon's" },
+	[REASON_MTU_BLACKHOLE] = { "mtu-blackhole", "small packets pass and large ones vanish",
+				   "set one MTU on both hosts and every switch between them: 'ip link set DEV mtu N'" },
+	[REASON_PACKET_LOSS] = { "packet-loss", "packets are lost on the path",
+				 "check cables, switch drop counters and the PFC and ECN settings of this traffic class" },
+	[REASON_TOS_DROPPED] = { "tos-dropped",
+				 "this traffic class is dropped where the default passes",
+				 "check the DSCP maps, queues and ACLs of the switches and adapters" },
+	[REASON_ZERO_GUID] = { "zero-guid", "the device has no GUID",
+			       "on the hypervisor: 'ip link set PF vf N node_guid GUID port_guid GUID', then rebind the function" },
+	[REASON_PKEY_MISMATCH] = { "pkey-mismatch", "the two ports have no partition in common",
+				   "add both to one partition in the subnet manager, one as a full member, or choose it with --pkey" },
+	[REASON_INTERRUPTED] = { "interrupted", "stopped before any echo came back",
+				 "let it run longer, or run 'rdmaecho doctor HOST'" },
+};
+
+const char *reason_code(enum reason reason)
+{
+	return reasons[reason].code;
+}
+
+const char *reason_summary(enum reason reason)
+{
+	return reasons[reason].summary;
+}
+
+const char *reason_hint(enum reason reason)
+{
+	return reasons[reason].hint;
+}
+
+enum reason reason_from_errno(int error)
+{
+	return error == -EMFILE || error == -ENFILE ? REASON_NO_DESCRIPTORS : REASON_NO_RESOURCES;
+}
+
+const char *stage_name(enum stage stage)
+{
+	static const char *const names[STAGE_COUNT] = { "usage", "name",    "device",
+							"route", "connect", "echo" };
+
+	return names[stage];
+}
+
+enum reason fault_set(struct fault *fault, enum reason reason, const char *format, ...)
+{
+	struct fault new = { .reason = reason, .stage = fault->stage };
+	va_list args;
+
+	va_start(args, format);
+	text_clean(text_vformat(new.message, sizeof(new.message), format, args));
+	va_end(args);
+	*fault = new;
+	return reason;
+}
+
+enum reason fault_errno(struct fault *fault, int error, const char *what)
+{
+	fault_set(fault, reason_from_errno(error), "cannot %s: %s", what, strerror(-error));
+	fault->local = true;
+	return fault->reason;
+}
+
+const char *fault_hint(const struct fault *fault)
+{
+	return reason_hint(fault->refusal ? fault->refusal : fault->reason);
+}
+
+struct json_object *fault_json(const struct fault *fault)
+{
+	struct json_object *object = json_object_new_object();
+
+	json_put_string(object, "stage", stage_name(fault->stage));
+	json_put_string(object, "code", reason_code(fault->reason));
+	if (fault->refusal)
+		json_put_string(object, "reason", reason_code(fault->refusal));
+	json_put_string(object, "message", fault->message);
+	json_put_string(object, "hint", fault_hint(fault));
+	return object;
+}

@@ -1,0 +1,107 @@
+/*
+ * Why something failed: the one table behind rejects, logs, counters, JSON and the doctor.
+ * The numbers travel in rejects and the names are an interface, so rows are only ever appended.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/macro.h"
+
+struct json_object;
+
+enum reason {
+	REASON_OK,
+	/* A daemon's answers to a connect request. */
+	REASON_BAD_HELLO,
+	REASON_BAD_VERSION,
+	REASON_BAD_MODE,
+	REASON_BAD_RING,
+	REASON_TOO_LARGE,
+	REASON_NOT_ALLOWED,
+	REASON_CONNECTION_LIMIT,
+	REASON_PEER_LIMIT,
+	REASON_MEMORY_LIMIT,
+	REASON_MEMLOCK,
+	REASON_NO_DESCRIPTORS,
+	REASON_NO_RESOURCES,
+	REASON_DRAINING,
+	/* Ends of a connection. */
+	REASON_DISCONNECTED,
+	REASON_IDLE,
+	REASON_STALLED,
+	REASON_OVER_CREDIT,
+	REASON_PROTOCOL,
+	REASON_OPERATOR,
+	REASON_DEVICE_REMOVED,
+	REASON_RETRY_EXCEEDED,
+	REASON_NOT_RECEIVING,
+	REASON_REMOTE_ACCESS,
+	REASON_TRANSPORT,
+	REASON_TIMEOUT,
+	REASON_CORRUPT,
+	/* Faults of a host or a path. */
+	REASON_USAGE,
+	REASON_UNKNOWN_NAME,
+	REASON_NO_ROUTE,
+	REASON_NO_DEVICE,
+	REASON_NO_PROVIDER,
+	REASON_NO_DEVICE_NODE,
+	REASON_PORT_DOWN,
+	REASON_BAD_GID,
+	REASON_NOT_RDMA_ROUTE,
+	REASON_NO_NEIGHBOUR,
+	REASON_AMBIGUOUS_ROUTE,
+	REASON_ROCE_FILTERED,
+	REASON_NO_LISTENER,
+	REASON_REFUSED,
+	REASON_MTU_BLACKHOLE,
+	REASON_PACKET_LOSS,
+	REASON_TOS_DROPPED,
+	REASON_ZERO_GUID,
+	REASON_PKEY_MISMATCH,
+	REASON_INTERRUPTED,
+	REASON_COUNT
+};
+
+const char *reason_code(enum reason reason);	/* "no-listener" */
+const char *reason_summary(enum reason reason); /* what it means */
+const char *reason_hint(enum reason reason);	/* what to do about it */
+
+/* The shortage behind a failed allocation or verbs call, from its negative errno. */
+enum reason reason_from_errno(int error);
+
+/* The steps of reaching a daemon, in order. */
+enum stage {
+	STAGE_USAGE,
+	STAGE_NAME,
+	STAGE_DEVICE,
+	STAGE_ROUTE,
+	STAGE_CONNECT,
+	STAGE_ECHO,
+	STAGE_COUNT
+};
+
+const char *stage_name(enum stage stage);
+
+/* One failure, ready to show: its message is printable whatever went into it. */
+struct fault {
+	enum reason reason;
+	enum reason refusal; /* what the daemon said, if it refused */
+	enum stage stage;
+	bool local; /* this host could not even try, which says nothing of the path */
+	char message[320];
+};
+
+/* Fills in all of `fault`, keeping its stage, and returns `reason`. */
+PRINTF(3, 4)
+enum reason fault_set(struct fault *fault, enum reason reason, const char *format, ...);
+
+/* A local shortage: "cannot WHAT: strerror(-error)". */
+enum reason fault_errno(struct fault *fault, int error, const char *what);
+
+const char *fault_hint(const struct fault *fault);
+
+/* {"stage", "code", "message", "hint"}, and "reason" for a refusal. */
+struct json_object *fault_json(const struct fault *fault);

@@ -1,0 +1,243 @@
+#include "rdma/cq.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+enum {
+	WAKE_BUDGET = 512, /* completions before other events get their turn */
+	ACK_EVERY = 1024,  /* an acknowledgement takes a mutex */
+	RETRY_MS = 10,
+};
+
+struct cq {
+	struct poller *poller;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *verbs;
+	struct event *readable;
+	cq_batch_fn *batch;
+	void *owner;
+	unsigned int unacked;
+	bool hot; /* on the poller's list, because no event is due for what it may hold */
+	uint64_t busy_ns;
+	TAILQ_ENTRY(cq) link;
+};
+
+struct poller {
+	struct event_base *base;
+	struct event *again;
+	uint64_t spin_ns;
+	uint64_t slice_ns;
+	TAILQ_HEAD(, cq) hot;
+};
+
+/* Returns how many completions it handled: `budget` or more if some may be left, -1 on error. */
+static int poll_batches(struct cq *cq, int budget)
+{
+	struct ibv_wc wc[CQ_BATCH];
+	int total = 0, count;
+
+	do {
+		count = ibv_poll_cq(cq->verbs, CQ_BATCH, wc);
+		if (count <= 0)
+			return count < 0 ? -1 : total;
+		cq->batch(cq->owner, wc, count);
+		total += count;
+	} while (count == CQ_BATCH && total < budget);
+	return total;
+}
+
+static void set_hot(struct cq *cq, bool hot)
+{
+	if (hot && !cq->hot)
+		TAILQ_INSERT_TAIL(&cq->poller->hot, cq, link);
+	if (!hot && cq->hot)
+		TAILQ_REMOVE(&cq->poller->hot, cq, link);
+	cq->hot = hot;
+}
+
+static void come_back(struct cq *cq, int handled)
+{
+	set_hot(cq, true);
+	timer_set(cq->poller->again, handled < 0 ? RETRY_MS * NS_PER_MS : 0);
+}
+
+/* Arms, then polls again: what arrived just before the arming raises no event. */
+static void go_to_sleep(struct cq *cq)
+{
+	const int handled = ibv_req_notify_cq(cq->verbs, 0) ? -1 : poll_batches(cq, WAKE_BUDGET);
+
+	if (handled < 0 || handled >= WAKE_BUDGET)
+		come_back(cq, handled);
+	else
+		set_hot(cq, false);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+	struct cq *cq = argument;
+	/* Replies first: the system calls below then overlap with their flight. */
+	const int handled = poll_batches(cq, WAKE_BUDGET);
+	struct ibv_cq *which;
+	void *context;
+
+	if (!ibv_get_cq_event(cq->channel, &which, &context) && ++cq->unacked == ACK_EVERY) {
+		ibv_ack_cq_events(cq->verbs, cq->unacked);
+		cq->unacked = 0;
+	}
+	if (cq->poller->spin_ns)
+		cq->busy_ns = clock_ns();
+	if (cq->poller->spin_ns || handled >= WAKE_BUDGET)
+		come_back(cq, handled);
+	else
+		go_to_sleep(cq);
+}
+
+/* Polls every hot queue once. Returns false if one of them wants the loop to run first. */
+static bool poll_hot(struct poller *poller, uint64_t now)
+{
+	bool go_on = true;
+
+	list_for_each_safe(cq, &poller->hot, link) {
+		const int handled = poll_batches(cq, WAKE_BUDGET);
+
+		if (handled > 0)
+			cq->busy_ns = now;
+		if (handled < 0 || handled >= WAKE_BUDGET) {
+			come_back(cq, handled);
+			go_on = false;
+		} else if (!poller->spin_ns ||
+			   (now > cq->busy_ns && now - cq->busy_ns >= poller->spin_ns)) {
+			go_to_sleep(cq);
+			go_on = go_on && !cq->hot;
+		}
+	}
+	return go_on;
+}
+
+static void on_again(evutil_socket_t fd, short what, void *argument)
+{
+	struct poller *poller = argument;
+	const uint64_t start = clock_ns();
+
+	for (uint64_t now = start; poll_hot(poller, now) && !TAILQ_EMPTY(&poller->hot);) {
+		now = clock_ns();
+		if (now - start >= poller->slice_ns) {
+			timer_set(poller->again, 0);
+			return;
+		}
+	}
+}
+
+bool cq_drain(struct cq *cq)
+{
+	return poll_batches(cq, cq->verbs->cqe) >= 0;
+}
+
+struct poller *poller_new(struct event_base *base)
+{
+	struct poller *poller = calloc(1, sizeof(*poller));
+
+	if (!poller)
+		return NULL;
+	poller->base = base;
+	TAILQ_INIT(&poller->hot);
+	poller->again = evtimer_new(base, on_again, poller);
+	if (poller->again)
+		return poller;
+	free(poller);
+	return NULL;
+}
+
+void poller_free(struct poller *poller)
+{
+	if (!poller)
+		return;
+	event_free(poller->again);
+	free(poller);
+}
+
+void poller_set_spin(struct poller *poller, uint64_t spin_ns, uint64_t slice_ns)
+{
+	poller->spin_ns = spin_ns;
+	poller->slice_ns = slice_ns;
+}
+
+static int open_cq(struct cq *cq, const struct device *device, uint32_t entries, uint32_t vector)
+{
+	const uint32_t vectors = (uint32_t)MAX(device->verbs->num_comp_vectors, 1);
+
+	cq->channel = ibv_create_comp_channel(device->verbs);
+	if (!cq->channel || evutil_make_socket_nonblocking(cq->channel->fd))
+		return last_error();
+	cq->verbs = ibv_create_cq(device->verbs, (int)MIN(entries, (uint32_t)device->attr.max_cqe),
+				  cq, cq->channel, (int)(vector % vectors));
+	if (!cq->verbs)
+		return last_error();
+	cq->readable =
+		event_new(cq->poller->base, cq->channel->fd, EV_READ | EV_PERSIST, on_readable, cq);
+	if (!cq->readable || event_add(cq->readable, NULL))
+		return -ENOMEM;
+	return -ibv_req_notify_cq(cq->verbs, 0);
+}
+
+int cq_new(struct poller *poller, const struct device *device, uint32_t entries, uint32_t vector,
+	   cq_batch_fn *batch, void *owner, struct cq **cq)
+{
+	struct cq *new = calloc(1, sizeof(*new));
+	int error;
+
+	if (!new)
+		return -ENOMEM;
+	*new = (struct cq){ .poller = poller, .batch = batch, .owner = owner };
+	error = open_cq(new, device, entries, vector);
+	if (error)
+		cq_free(new);
+	else
+		*cq = new;
+	return error;
+}
+
+void cq_free(struct cq *cq)
+{
+	if (!cq)
+		return;
+	set_hot(cq, false);
+	event_drop(cq->readable);
+	if (cq->verbs) {
+		ibv_ack_cq_events(cq->verbs, cq->unacked);
+		ibv_destroy_cq(cq->verbs);
+	}
+	if (cq->channel)
+		ibv_destroy_comp_channel(cq->channel);
+	free(cq);
+}
+
+struct ibv_cq *cq_verbs(const struct cq *cq)
+{
+	return cq->verbs;
+}
+
+uint32_t cq_entries(const struct cq *cq)
+{
+	return (uint32_t)cq->verbs->cqe;
+}
+
+enum reason cq_status_reason(enum ibv_wc_status status)
+{
+	switch (status) {
+	case IBV_WC_WR_FLUSH_ERR:
+		return REASON_DISCONNECTED;
+	case IBV_WC_RETRY_EXC_ERR:
+		return REASON_RETRY_EXCEEDED;
+	case IBV_WC_RNR_RETRY_EXC_ERR:
+		return REASON_NOT_RECEIVING;
+	case IBV_WC_REM_ACCESS_ERR:
+	case IBV_WC_LOC_ACCESS_ERR:
+		return REASON_REMOTE_ACCESS;
+	case IBV_WC_LOC_LEN_ERR:
+		return REASON_TOO_LARGE;
+	default:
+		return REASON_TRANSPORT;
+	}
+}

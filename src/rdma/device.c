@@ -1,0 +1,174 @@
+#include "rdma/device.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+enum {
+	PKEY_PARTITION = 0x7fff,
+	PKEY_DEFAULT = 0xffff
+};
+
+static int numa_node_of(const struct ibv_device *device)
+{
+	char path[IBV_SYSFS_PATH_MAX + 32], text[16] = "";
+	const int fd =
+		open(text_format(path, sizeof(path), "%s/device/numa_node", device->ibdev_path),
+		     O_RDONLY | O_CLOEXEC);
+	uint64_t node;
+
+	if (fd < 0)
+		return -1;
+	if (read(fd, text, sizeof(text) - 1) < 0)
+		text[0] = '\0';
+	close(fd);
+	text[strcspn(text, "\n")] = '\0';
+	return parse_number(text, 0, INT16_MAX, &node) ? -1 : (int)node;
+}
+
+int device_describe(struct device *device, struct ibv_context *verbs)
+{
+	device->verbs = verbs;
+	device->transport = verbs->device->transport_type;
+	device->numa_node = numa_node_of(verbs->device);
+	text_clean(text_format(device->name, sizeof(device->name), "%s",
+			       ibv_get_device_name(verbs->device)));
+	return -ibv_query_device(verbs, &device->attr);
+}
+
+static int append(struct place **places, size_t *count, const struct place *place)
+{
+	struct place *grown = reallocarray(*places, *count + 1, sizeof(*grown));
+
+	if (!grown)
+		return -ENOMEM;
+	grown[(*count)++] = *place;
+	*places = grown;
+	return 0;
+}
+
+static int list_port(struct device *device, uint8_t port, const struct ibv_gid_entry *gids,
+		     size_t gid_count, struct place **places, size_t *count)
+{
+	struct place place = { .device = device };
+	const size_t before = *count;
+	struct ibv_port_attr attr;
+	__be16 pkey;
+	int error = -ibv_query_port(device->verbs, port, &attr);
+
+	if (error)
+		return error;
+	place.state = attr.state;
+	place.endpoint = (struct endpoint){
+		.fabric = path_fabric(device->transport, attr.link_layer, IBV_GID_TYPE_ROCE_V2),
+		.gid_index = GID_INDEX_ANY,
+		.lid = attr.lid,
+		.pkey = ibv_query_pkey(device->verbs, port, 0, &pkey) ? PKEY_DEFAULT
+								      : be16toh(pkey),
+		.mtu = path_mtu_bytes(attr.active_mtu),
+		.port = port,
+	};
+	memcpy(place.endpoint.device, device->name, sizeof(device->name));
+	for (const struct ibv_gid_entry *gid = gids; gid < gids + gid_count && !error; gid++) {
+		/* An address vector has eight bits for the index. */
+		if (gid->port_num != port || gid->gid_index > UINT8_MAX)
+			continue;
+		place.ifindex = gid->ndev_ifindex;
+		place.endpoint.fabric =
+			path_fabric(device->transport, attr.link_layer, gid->gid_type);
+		place.endpoint.gid_index = (uint16_t)gid->gid_index;
+		memcpy(place.endpoint.gid, gid->gid.raw, sizeof(gid->gid.raw));
+		error = append(places, count, &place);
+	}
+	return error || *count > before ? error : append(places, count, &place);
+}
+
+/* ibv_query_gid_table() fails if the array is too short, so it gets the full length. */
+static size_t gid_table_length(const struct device *device)
+{
+	struct ibv_port_attr attr;
+	size_t length = 1;
+
+	for (unsigned int port = 1; port <= device->attr.phys_port_cnt; port++)
+		if (!ibv_query_port(device->verbs, (uint8_t)port, &attr))
+			length += (size_t)attr.gid_tbl_len;
+	return length;
+}
+
+int device_list_places(struct device *device, struct place **places, size_t *count)
+{
+	const size_t length = gid_table_length(device);
+	struct ibv_gid_entry *gids = calloc(length, sizeof(*gids));
+	const ssize_t found = gids ? ibv_query_gid_table(device->verbs, gids, length, 0) : -ENOMEM;
+	int error = found < 0 ? (int)found : 0;
+
+	for (unsigned int port = 1; port <= device->attr.phys_port_cnt && !error; port++)
+		error = list_port(device, (uint8_t)port, gids, (size_t)found, places, count);
+	free(gids);
+	return error;
+}
+
+int device_refresh_endpoint(const struct device *device, struct endpoint *endpoint)
+{
+	struct ibv_port_attr attr;
+	const int error = -ibv_query_port(device->verbs, endpoint->port, &attr);
+
+	if (error)
+		return error;
+	endpoint->mtu = path_mtu_bytes(attr.active_mtu);
+	endpoint->lid = attr.lid;
+	return 0;
+}
+
+int device_find_pkey(const struct device *device, uint8_t port, uint16_t *pkey)
+{
+	const uint16_t partition = *pkey & PKEY_PARTITION;
+	const uint16_t memberships[] = { partition | (PKEY_PARTITION + 1U), partition };
+
+	for (size_t i = 0; partition && i < ARRAY_SIZE(memberships); i++) {
+		const int index = ibv_get_pkey_index(device->verbs, port, htobe16(memberships[i]));
+
+		if (index >= 0) {
+			*pkey = memberships[i];
+			return index;
+		}
+	}
+	return -ENOENT;
+}
+
+static bool first_match(const char *pattern, char *name, size_t size)
+{
+	glob_t found;
+	const bool any = !glob(pattern, 0, NULL, &found);
+
+	if (any)
+		text_format(name, size, "%s", strrchr(found.gl_pathv[0], '/') + 1);
+	globfree(&found);
+	return any;
+}
+
+enum reason device_explain_absence(struct fault *fault)
+{
+	char device[DEVICE_NAME_MAX], verbs[DEVICE_NAME_MAX], node[DEVICE_NAME_MAX + 16];
+
+	if (!first_match("/sys/class/infiniband/*", device, sizeof(device)))
+		fault_set(fault, REASON_NO_DEVICE, "this host has no RDMA device");
+	else if (!first_match("/sys/class/infiniband_verbs/uverbs*", verbs, sizeof(verbs)))
+		fault_set(fault, REASON_NO_DEVICE_NODE,
+			  "the kernel has %s, but ib_uverbs is not loaded", device);
+	else if (access(text_format(node, sizeof(node), "/dev/infiniband/%s", verbs), R_OK | W_OK))
+		fault_set(fault, REASON_NO_DEVICE_NODE,
+			  "the kernel has %s, but %s cannot be opened: %s", device, node,
+			  strerror(errno));
+	else
+		fault_set(fault, REASON_NO_PROVIDER,
+			  "the kernel has %s, but libibverbs cannot open it", device);
+	fault->local = true;
+	return fault->reason;
+}

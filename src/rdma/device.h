@@ -1,0 +1,28 @@
+/* One open RDMA device and what it can do. Fixed once described, so any thread may read it. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "rdma/path.h"
+
+struct device {
+	struct ibv_context *verbs; /* borrowed */
+	struct ibv_device_attr attr;
+	enum ibv_transport_type transport;
+	int numa_node; /* or -1 */
+	char name[DEVICE_NAME_MAX];
+};
+
+int device_describe(struct device *device, struct ibv_context *verbs);
+
+/* Appends every port's GIDs, as they are now, to the malloc'd array `*places`. */
+int device_list_places(struct device *device, struct place **places, size_t *count);
+
+/* Reads the MTU and LID again: they change without an event. */
+int device_refresh_endpoint(const struct device *device, struct endpoint *endpoint);
+
+/* The index of the partition that `*pkey` names, whose own entry replaces it; or -ENOENT. */
+int device_find_pkey(const struct device *device, uint8_t port, uint16_t *pkey);
+
+/* Says why libibverbs offers no device: none in the kernel, no device node, or no provider. */
+enum reason device_explain_absence(struct fault *fault);

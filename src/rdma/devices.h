@@ -1,0 +1,48 @@
+/*
+ * The host's RDMA devices as they come and go, with their ports, GIDs and async events. The set
+ * belongs to one loop, and a process has one, since it stands for librdmacm's own contexts.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "rdma/device.h"
+
+struct devices;
+
+/* An async event, already acknowledged: `object` may be gone, and serves only to compare. */
+struct async_event {
+	enum ibv_event_type type;
+	uint32_t qp_num;    /* or 0 */
+	const void *object; /* the ibv_cq or ibv_srq, or NULL */
+};
+
+/* Any member may be NULL. None may subscribe or unsubscribe. */
+struct subscriber {
+	/* Must destroy everything made on the device before it returns: the kernel is waiting. */
+	void (*removed)(void *owner, struct device *device);
+	void (*async)(void *owner, struct device *device, const struct async_event *event);
+	/* After each scan: devices, ports or addresses may differ. */
+	void (*scanned)(void *owner);
+	void *owner;
+	TAILQ_ENTRY(subscriber) link;
+};
+
+/* Scans once before it returns. Having no device is no error. */
+int devices_new(struct event_base *base, struct devices **devices);
+void devices_free(struct devices *devices);
+
+void devices_subscribe(struct devices *devices, struct subscriber *subscriber);
+void devices_unsubscribe(struct devices *devices, struct subscriber *subscriber);
+
+/* Walks the set: pass NULL for the first. */
+struct device *devices_next(const struct devices *devices, const struct device *after);
+
+/* The device that a CM identifier is bound to; NULL, and a scan soon, if it is not yet known. */
+struct device *devices_find(struct devices *devices, const struct ibv_context *verbs);
+
+/* Every port's GIDs, in order of device and port. Valid until the loop runs again. */
+const struct place *devices_places(const struct devices *devices, size_t *count);
+
+/* The place whose GID is `address`, RoCE v2 if there is a choice; or NULL. */
+const struct place *devices_place_of(const struct devices *devices, const union addr *address);

@@ -1,0 +1,273 @@
+#include "rdma/path.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+enum {
+	PKEY_FULL_MEMBER = 0x8000,
+	LID_FIRST_MULTICAST = 0xc000,
+	HOP_LIMIT = 64,
+	ECN_BITS = 0x03,
+	IB_PREFIX_BYTES = 8,
+};
+
+static union addr gid_addr(const struct endpoint *endpoint)
+{
+	return addr_from_in6(endpoint->gid);
+}
+
+bool path_routable(const struct endpoint *endpoint)
+{
+	const union addr addr = gid_addr(endpoint);
+
+	if (!fabric_is_roce(endpoint->fabric))
+		return endpoint->fabric != FABRIC_UNKNOWN;
+	return endpoint->fabric == FABRIC_ROCE_V2 && !addr_is_any(&addr) &&
+	       !addr_is_link_local(&addr);
+}
+
+bool path_compatible(const struct endpoint *a, const struct endpoint *b)
+{
+	const union addr left = gid_addr(a), right = gid_addr(b);
+
+	if (a->fabric != b->fabric)
+		return false;
+	return a->fabric != FABRIC_ROCE_V2 ||
+	       (left.sa.sa_family == right.sa.sa_family &&
+		addr_is_link_local(&left) == addr_is_link_local(&right));
+}
+
+bool path_pkeys_match(uint16_t a, uint16_t b)
+{
+	const unsigned int partition = a & (PKEY_FULL_MEMBER - 1U);
+
+	return partition && partition == (b & (PKEY_FULL_MEMBER - 1U)) &&
+	       ((a | b) & PKEY_FULL_MEMBER);
+}
+
+static bool on_pinned_port(const struct endpoint *endpoint, const struct pin *pin)
+{
+	return (!pin->device[0] || !strcmp(pin->device, endpoint->device)) &&
+	       (!pin->port || pin->port == endpoint->port);
+}
+
+/* 0 if unusable. The criteria, weightiest first, are the digits of the score. */
+static unsigned int score(const struct place *place, const struct wish *wish)
+{
+	const struct endpoint *endpoint = &place->endpoint;
+	const union addr addr = gid_addr(endpoint);
+	const bool ipv4 = addr.sa.sa_family == AF_INET;
+	const unsigned int bits = wish->peer ? addr_common_bits(endpoint->gid, wish->peer->gid) : 0;
+	unsigned int total = 1;
+
+	if (place->state != IBV_PORT_ACTIVE || endpoint->gid_index == GID_INDEX_ANY ||
+	    endpoint->fabric == FABRIC_IWARP ||
+	    (wish->peer && !path_compatible(endpoint, wish->peer)))
+		return 0;
+	total = total << 1 | path_routable(endpoint);
+	total = total << 1 | (bits >= (ipv4 ? 120U : 64U)); /* likely the peer's subnet: its rail */
+	total = total << 1 | addr_same_host(&addr, &wish->address);
+	total = total << 8 | (endpoint->fabric == FABRIC_IB ? 0 : bits);
+	return total << 1 | ipv4;
+}
+
+static const struct place *best(const struct place *places, size_t count, const struct wish *wish,
+				uint16_t gid_index)
+{
+	const struct place *winner = NULL;
+	unsigned int top = 0;
+
+	for (const struct place *place = places; place < places + count; place++) {
+		if (!on_pinned_port(&place->endpoint, &wish->pin) ||
+		    (gid_index != GID_INDEX_ANY && gid_index != place->endpoint.gid_index))
+			continue;
+		if (score(place, wish) > top) {
+			top = score(place, wish);
+			winner = place;
+		}
+	}
+	return winner;
+}
+
+static void no_such_port(const struct place *places, size_t count, const struct pin *pin,
+			 struct fault *fault)
+{
+	char wanted[DEVICE_NAME_MAX + 16] = "", ports[160] = "";
+
+	for (size_t i = 0; i < count; i++) {
+		const struct endpoint *at = &places[i].endpoint;
+
+		if (!i || at->port != places[i - 1].endpoint.port ||
+		    strcmp(at->device, places[i - 1].endpoint.device) != 0)
+			text_append(ports, sizeof(ports), ", ", "%s/%u", at->device, at->port);
+	}
+	text_format(wanted, sizeof(wanted), "%s", pin->device[0] ? pin->device : "device");
+	if (pin->port)
+		text_append(wanted, sizeof(wanted), " ", "with port %u", pin->port);
+	fault_set(fault, REASON_NO_DEVICE, "there is no RDMA %s%s; the ports are: %s",
+		  pin->device[0] ? "device " : "", wanted, count ? ports : "none");
+}
+
+static void no_such_gid(const struct place *pinned, const struct place *right,
+			const struct wish *wish, struct fault *fault)
+{
+	char text[256];
+
+	if (pinned && wish->peer)
+		text_format(text, sizeof(text), "GID %u (%s, %s) cannot reach %s (%s)",
+			    wish->pin.gid_index, gid_text(pinned->endpoint.gid).s,
+			    fabric_name(pinned->endpoint.fabric), gid_text(wish->peer->gid).s,
+			    fabric_name(wish->peer->fabric));
+	else if (wish->pin.gid_index != GID_INDEX_ANY)
+		text_format(text, sizeof(text), "GID %u is empty", wish->pin.gid_index);
+	else if (wish->peer)
+		text_format(text, sizeof(text), "no GID can reach %s (%s)",
+			    gid_text(wish->peer->gid).s, fabric_name(wish->peer->fabric));
+	else
+		text_format(text, sizeof(text), "no active port has a GID");
+	if (right)
+		text_append(text, sizeof(text), "; ", "use index %u of %s",
+			    right->endpoint.gid_index, right->endpoint.device);
+	fault_set(fault, REASON_BAD_GID, "%s", text);
+}
+
+const struct place *path_choose(const struct place *places, size_t count, const struct wish *wish,
+				struct fault *fault)
+{
+	const struct place *chosen = best(places, count, wish, wish->pin.gid_index);
+	const struct place *port = NULL, *pinned = NULL;
+
+	if (chosen)
+		return chosen;
+	for (const struct place *place = places; place < places + count; place++) {
+		if (!on_pinned_port(&place->endpoint, &wish->pin))
+			continue;
+		if (!port || place->state == IBV_PORT_ACTIVE)
+			port = place;
+		if (place->endpoint.gid_index == wish->pin.gid_index &&
+		    wish->pin.gid_index != GID_INDEX_ANY)
+			pinned = place;
+	}
+	if (!port)
+		no_such_port(places, count, &wish->pin, fault);
+	else if (port->state != IBV_PORT_ACTIVE)
+		fault_set(fault, REASON_PORT_DOWN, "%s port %u is %s", port->endpoint.device,
+			  port->endpoint.port,
+			  port->state == IBV_PORT_DOWN ? "down" : "waiting for a subnet manager");
+	else if (port->endpoint.fabric == FABRIC_IWARP)
+		fault_set(fault, REASON_BAD_MODE, "%s is iWARP, which connects only through the CM",
+			  port->endpoint.device);
+	else
+		no_such_gid(pinned, best(places, count, wish, GID_INDEX_ANY), wish, fault);
+	return NULL;
+}
+
+struct ibv_ah_attr path_address_vector(const struct endpoint *local, const struct endpoint *remote,
+				       uint8_t sl)
+{
+	struct ibv_ah_attr vector = { .port_num = local->port, .sl = sl };
+
+	if (local->fabric == FABRIC_IB) {
+		vector.dlid = remote->lid;
+		/* Within a subnet the LID is enough. */
+		if (!memcmp(local->gid, remote->gid, IB_PREFIX_BYTES))
+			return vector;
+	}
+	vector.is_global = 1;
+	memcpy(vector.grh.dgid.raw, remote->gid, sizeof(remote->gid));
+	vector.grh.sgid_index = (uint8_t)local->gid_index;
+	vector.grh.hop_limit = HOP_LIMIT;
+	vector.grh.traffic_class = local->tos;
+	return vector;
+}
+
+bool path_is_unicast(const struct endpoint *remote)
+{
+	const union addr addr = gid_addr(remote);
+
+	if (remote->fabric == FABRIC_IB && (!remote->lid || remote->lid >= LID_FIRST_MULTICAST))
+		return false;
+	return addr_is_unicast(&addr);
+}
+
+unsigned int path_read_sink_access(enum ibv_transport_type transport)
+{
+	return IBV_ACCESS_LOCAL_WRITE |
+	       (transport == IBV_TRANSPORT_IWARP ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+bool path_responder_may_send_first(enum ibv_transport_type transport)
+{
+	return transport != IBV_TRANSPORT_IWARP;
+}
+
+bool path_has_rnr_retry(enum ibv_transport_type transport)
+{
+	return transport != IBV_TRANSPORT_IWARP;
+}
+
+enum fabric path_fabric(enum ibv_transport_type transport, uint8_t link_layer, uint32_t gid_type)
+{
+	if (transport == IBV_TRANSPORT_IWARP)
+		return FABRIC_IWARP;
+	if (transport != IBV_TRANSPORT_IB)
+		return FABRIC_UNKNOWN;
+	if (link_layer != IBV_LINK_LAYER_ETHERNET)
+		return FABRIC_IB;
+	return gid_type == IBV_GID_TYPE_ROCE_V2 ? FABRIC_ROCE_V2 : FABRIC_ROCE_V1;
+}
+
+uint16_t path_mtu_bytes(enum ibv_mtu mtu)
+{
+	return (uint16_t)(128U << CLAMP(mtu, IBV_MTU_256, IBV_MTU_4096));
+}
+
+enum ibv_mtu path_mtu_enum(uint16_t bytes)
+{
+	enum ibv_mtu mtu = IBV_MTU_4096;
+
+	while (mtu > IBV_MTU_256 && path_mtu_bytes(mtu) > bytes)
+		mtu--;
+	return mtu;
+}
+
+/* RoCE v2 over IPv4 leaves its header in the last 20 bytes, and anything at all before it. */
+static bool holds_ipv4_header(const uint8_t *grh)
+{
+	uint32_t sum = 0;
+
+	if (grh[0] >> 4 != 6)
+		return true;
+	for (size_t i = 20; i < GRH_SIZE; i += 2)
+		sum += (uint32_t)grh[i] << 8 | grh[i + 1];
+	return grh[20] == 0x45 && sum % 0xffff == 0;
+}
+
+struct datagram_source path_datagram_source(const struct ibv_wc *wc, const uint8_t *grh,
+					    bool ethernet)
+{
+	struct datagram_source source = { .sl = wc->sl };
+
+	if (!ethernet) {
+		source.lid = wc->slid;
+		source.path_bits = wc->dlid_path_bits;
+	}
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return source;
+	if (ethernet && holds_ipv4_header(grh)) {
+		memset(source.gid + 10, 0xff, 2);
+		memcpy(source.gid + 12, grh + 32, 4);
+		memset(source.to_gid + 10, 0xff, 2);
+		memcpy(source.to_gid + 12, grh + 36, 4);
+		source.tos = grh[21];
+	} else {
+		memcpy(source.gid, grh + 8, sizeof(source.gid));
+		memcpy(source.to_gid, grh + 24, sizeof(source.to_gid));
+		source.tos = (uint8_t)(grh[0] << 4 | grh[1] >> 4);
+		source.next_header = grh[6];
+	}
+	/* Switches set these on the way. */
+	source.tos &= (uint8_t)~ECN_BITS;
+	return source;
+}

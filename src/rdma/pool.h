@@ -1,0 +1,96 @@
+/*
+ * Receive buffers of one size, and the queue that they are posted to: a shared receive queue, or
+ * one QP's own. A shared pool starts small, grows when the device says that it runs low, and
+ * gives memory back once that has not happened for a while. One thread owns a pool.
+ */
+#pragma once
+
+#include "rdma/memory.h"
+
+/* The low bit of a wr_id: in a failed completion nothing else tells a send from a receive. */
+enum {
+	WR_RECEIVE = 0,
+	WR_SEND = 1
+};
+
+/* Carries both its work requests, so that an echo builds none. */
+struct buffer {
+	struct ibv_send_wr send; /* first; `next` links the buffer while its holder has it */
+	struct ibv_sge send_sge;
+	struct ibv_recv_wr receive; /* wr_id is the buffer */
+	struct ibv_sge receive_sge;
+	uint8_t *data;
+	struct slab *slab; /* NULL if it is not from a pool */
+	void *attachment;  /* the holder's */
+};
+
+struct slab {
+	struct pool *pool;
+	struct region region;
+	uint32_t count;
+	uint32_t parked;
+	bool retiring; /* a posted receive cannot be taken back, so its buffers park as they return
+			*/
+	struct slab *older;
+	struct buffer buffers[];
+};
+
+/* What the pools of one completion queue have in common. */
+struct pool_home {
+	const struct device *device;
+	struct ibv_pd *pd;
+	struct budget *budget;
+	uint32_t buffers_left; /* each can become a completion */
+};
+
+struct pool {
+	struct ibv_recv_wr *returned; /* waiting for pool_post() */
+	struct ibv_srq *srq;
+	struct ibv_qp *qp; /* without an SRQ: the holder sets it, and clears it when the QP goes */
+	struct pool_home *home;
+	struct slab *newest;
+	uint32_t buffer_size;
+	uint32_t count;
+	uint32_t capacity;
+	uint32_t calm_ticks;
+	bool starved; /* it ran low and could not grow */
+};
+
+/* With `wanted` buffers, or as few as one if memory is short. Call pool_post() next. */
+enum reason pool_new(struct pool_home *home, uint32_t buffer_size, uint32_t wanted, bool shared,
+		     struct pool **pool, struct fault *fault);
+/* Its QPs must be destroyed, and their completions handled. */
+void pool_free(struct pool *pool);
+
+void buffer_init(struct buffer *buffer, uint8_t *data, uint32_t size, uint32_t lkey);
+
+static inline void pool_return(struct buffer *buffer)
+{
+	struct slab *slab = buffer->slab;
+
+	if (unlikely(slab->retiring)) {
+		slab->parked++;
+		return;
+	}
+	buffer->receive.next = slab->pool->returned;
+	slab->pool->returned = &buffer->receive;
+}
+
+/* Posts the returned buffers as one chain. What the device does not take waits for the next. */
+static inline void pool_post(struct pool *pool)
+{
+	struct ibv_recv_wr *chain = pool->returned, *left = chain;
+
+	if (!chain || (!pool->srq && !pool->qp))
+		return;
+	if (!(pool->srq ? ibv_post_srq_recv(pool->srq, chain, &left)
+			: ibv_post_recv(pool->qp, chain, &left)))
+		left = NULL;
+	pool->returned = left;
+}
+
+/* On IBV_EVENT_SRQ_LIMIT_REACHED. */
+void pool_ran_low(struct pool *pool);
+
+/* Once a second. `held` is how many of its buffers connections are holding. */
+void pool_tick(struct pool *pool, uint32_t held);
