@@ -14,4 +14,5 @@ TESTS =
 include src/local.mk
 include conf/local.mk
 include systemd/local.mk
+include docs/local.mk
 include tests/local.mk

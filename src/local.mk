@@ -129,3 +129,9 @@ libclient_a_SOURCES = \
 	src/client/report.h \
 	src/client/runtime.c \
 	src/client/runtime.h
+
+include src/client/bench/local.mk
+include src/client/doctor/local.mk
+include src/client/selftest/local.mk
+include src/client/mesh/local.mk
+include src/daemon/monitor/local.mk

@@ -2,3 +2,7 @@
 #pragma once
 
 int ping_main(int argc, char **argv);
+int bench_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);
+int selftest_main(int argc, char **argv);
+int mesh_main(int argc, char **argv);

@@ -9,7 +9,8 @@ static const struct {
 	const char *name;
 	int (*run)(int argc, char **argv);
 } commands[] = {
-	{ "ping", ping_main },
+	{ "ping", ping_main },	       { "bench", bench_main }, { "doctor", doctor_main },
+	{ "selftest", selftest_main }, { "mesh", mesh_main },
 };
 
 static int run(int argc, char **argv)

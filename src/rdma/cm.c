@@ -113,6 +113,18 @@ static bool path_of(const struct device *device, struct rdma_cm_id *id, struct i
 	return vector->is_global;
 }
 
+/* A UD request comes without a path, and so without the P_Key of one. */
+static __be16 pkey_of(struct rdma_cm_id *id)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
+	__be16 pkey = id->route.addr.addr.ibaddr.pkey;
+	int mask;
+
+	if (id->qp_type == IBV_QPT_UD && !rdma_init_qp_attr(id, &attr, &mask))
+		ibv_query_pkey(id->verbs, id->port_num, attr.pkey_index, &pkey);
+	return pkey;
+}
+
 int cm_endpoint(const struct devices *devices, const struct device *device, struct rdma_cm_id *id,
 		struct endpoint *endpoint)
 {
@@ -136,7 +148,7 @@ int cm_endpoint(const struct devices *devices, const struct device *device, stru
 	}
 	memcpy(endpoint->device, device->name, sizeof(device->name));
 	memcpy(endpoint->gid, address->sgid.raw, sizeof(endpoint->gid));
-	endpoint->pkey = be16toh(address->pkey);
+	endpoint->pkey = be16toh(pkey_of(id));
 	endpoint->tos = vector.grh.traffic_class;
 	return device_refresh_endpoint(device, endpoint);
 }

@@ -1,0 +1,2 @@
+libclient_a_SOURCES += \
+	src/client/selftest/selftest.c
