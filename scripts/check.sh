@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-#: check                 all that CI runs: linters, unit tests, distcheck and scenarios
+#: check                 all that CI runs: linters, unit tests, fuzzers, distcheck and scenarios
 
 passed=0 failed=0 failed_steps=()
 
@@ -52,6 +52,7 @@ command_check() {
     step "lint $linter" tally_status command_lint "$linter"
   done
   step 'unit tests' tally_unit unit_tests
+  step fuzz tally_status fuzz_quickly
   step distcheck tally_status distcheck
   step scenarios tally_scenarios command_test --outcomes build/scenarios.txt --durations 10
   ((failed == 0)) || printf 'failed: %s\n' "${failed_steps[@]}"

@@ -11,12 +11,12 @@
 
 static const struct unit {
 	const char *name;
-	const char *spellings[3];
+	const char *spellings[4];
 	uint64_t bytes;
 } units[] = {
-	{ "TiB", { "T", "TB", "TiB" }, GIB << 10 }, { "GiB", { "G", "GB", "GiB" }, GIB },
-	{ "MiB", { "M", "MB", "MiB" }, MIB },	    { "KiB", { "K", "KB", "KiB" }, KIB },
-	{ "bytes", { "", "B", "bytes" }, 1 },
+	{ "TiB", { "T", "TB", "TiB" }, GIB << 10 },   { "GiB", { "G", "GB", "GiB" }, GIB },
+	{ "MiB", { "M", "MB", "MiB" }, MIB },	      { "KiB", { "K", "KB", "KiB" }, KIB },
+	{ "bytes", { "", "B", "byte", "bytes" }, 1 },
 };
 
 static const char *skip_blanks(const char *text)
@@ -62,7 +62,7 @@ static const struct unit *find_unit(const char *text)
 		return NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(units); i++)
 		for (size_t j = 0; j < ARRAY_SIZE(units[i].spellings); j++)
-			if (strlen(units[i].spellings[j]) == length &&
+			if (units[i].spellings[j] && strlen(units[i].spellings[j]) == length &&
 			    !strncasecmp(text, units[i].spellings[j], length))
 				return &units[i];
 	return NULL;
