@@ -99,6 +99,7 @@ static struct conn *conn_new(struct lane *lane, const struct request *request)
 		.kind = hello->mode,
 		.rd_atomic = qp_rd_atomic(request->device, MIN(request->rd_atomic, READS_MAX)),
 		.serial = request->serial,
+		.quiet_since = responder->ticks + 1,
 		.peer = request->peer,
 		.local = request->local,
 		.remote = request->remote,
@@ -106,6 +107,7 @@ static struct conn *conn_new(struct lane *lane, const struct request *request)
 	queue_init(&conn->backlog);
 	queue_init(&conn->sending);
 	TAILQ_INSERT_TAIL(&responder->conns, conn, link);
+	TAILQ_INSERT_TAIL(&responder->awake, conn, watch_link);
 	timer_ensure(responder->tick, NS_PER_S);
 	return conn;
 }
@@ -295,7 +297,8 @@ static struct conn *datagram_conn(struct lane *lane, const struct request *reque
 	struct conn *conn;
 	int error;
 
-	list_for_each(open, &lane->responder->conns, link)
+	/* A mode that has something to refresh never sleeps. */
+	list_for_each(open, &lane->responder->awake, watch_link)
 		if (open->kind == MODE_UD && open->lane == lane &&
 		    open->local.port == request->local.port &&
 		    path_pkeys_match(open->local.pkey | 0x8000, request->local.pkey))
@@ -330,7 +333,7 @@ static enum reason serve_datagrams(struct lane *lane, struct request *request, s
 
 	if (!conn)
 		return fault->reason;
-	conn->quiet_ticks = 0;
+	conn->quiet_since = lane->responder->ticks + 1;
 	grant = grant_of(conn);
 	grant.endpoint = request->local;
 	grant.size_limit = size_limit(lane->responder->policy, MODE_UD, &request->local);

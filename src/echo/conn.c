@@ -20,6 +20,17 @@ void conn_established(struct conn *conn)
 		conn->state = CONN_LIVE;
 }
 
+void conn_wake(struct conn *conn)
+{
+	struct responder *responder = conn->lane->responder;
+
+	if (!conn->asleep)
+		return;
+	conn->asleep = false;
+	TAILQ_REMOVE(&responder->asleep, conn, watch_link);
+	TAILQ_INSERT_TAIL(&responder->awake, conn, watch_link);
+}
+
 void conn_on_cm_event(void *owner, const struct cm_event *event)
 {
 	struct conn *conn = event->id->context;
@@ -66,6 +77,8 @@ void conn_close(struct conn *conn, enum reason reason)
 		return;
 	conn->state = CONN_CLOSING;
 	conn->closed_ns = clock_ns();
+	conn_wake(conn);
+	TAILQ_REMOVE(&responder->awake, conn, watch_link);
 	TAILQ_REMOVE(&responder->conns, conn, link);
 	TAILQ_INSERT_TAIL(&responder->closing, conn, link);
 	timer_ensure(responder->reap, FLUSH_MS * NS_PER_MS);

@@ -175,6 +175,8 @@ void echo_completions(void *owner, const struct ibv_wc *wc, int count)
 		touched[i]->touched = false;
 		if (touched[i]->state == CONN_LIVE)
 			post_replies(touched[i]);
+		if (unlikely(touched[i]->asleep))
+			conn_wake(touched[i]);
 	}
 	for (size_t i = 0; i < touched_count; i++)
 		pool_post(touched[i]->pool);

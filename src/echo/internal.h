@@ -100,6 +100,7 @@ struct conn {
 	uint32_t ring_slot;
 	uint32_t credits;
 	bool touched; /* by the batch of completions being handled */
+	bool asleep;
 	void *mode_state;
 	struct conn *next_in_bucket;
 
@@ -116,10 +117,11 @@ struct conn {
 	uint64_t serial;
 	union addr peer;
 	struct endpoint local, remote;
-	uint32_t progress; /* posted + completed at the last tick */
-	uint32_t quiet_ticks;
+	uint32_t progress;    /* posted + completed at the last tick */
+	uint32_t quiet_since; /* the first tick after its last progress */
 	uint64_t closed_ns;
 	TAILQ_ENTRY(conn) link;
+	TAILQ_ENTRY(conn) watch_link;
 };
 
 struct responder {
@@ -135,6 +137,10 @@ struct responder {
 	TAILQ_HEAD(, lane) lanes;
 	struct conn_list conns; /* in order of serial */
 	struct conn_list closing;
+	/* Each open connection is on one of these too, so that a tick costs nothing for the idle.
+	 */
+	struct conn_list awake;
+	struct conn_list asleep;  /* the longest idle first */
 	struct counters counters; /* without the echoes of connections still open */
 	struct log_limit reject_logs[REASON_COUNT];
 	struct log_limit error_logs[REASON_COUNT];
@@ -200,6 +206,8 @@ void echo_release(struct conn *conn, struct buffer *buffer);
 
 void conn_on_cm_event(void *owner, const struct cm_event *event);
 void conn_established(struct conn *conn);
+/* Puts it back among those that each tick looks at. */
+void conn_wake(struct conn *conn);
 /* Ends it, with REASON_OK if nothing is to be logged. It is freed later, from the loop. */
 void conn_close(struct conn *conn, enum reason reason);
 /* Frees the closed connections that are due, or with `now` all of them. */

@@ -18,11 +18,18 @@ static bool is_waiting(const struct conn *conn)
 	return conn->sending.head || conn->backlog.head;
 }
 
+static uint32_t quiet_seconds(const struct conn *conn)
+{
+	const uint32_t ticks = conn->lane->responder->ticks;
+
+	if (conn->posted + conn->completed != conn->progress)
+		return 0;
+	return ticks - MIN(conn->quiet_since, ticks);
+}
+
 static enum reason overdue(const struct conn *conn, const struct policy *policy)
 {
-	/* The first tick may come at once, so `n` seconds are sure to have passed only after n + 1.
-	 */
-	const uint64_t seconds = conn->quiet_ticks ? conn->quiet_ticks - 1 : 0;
+	const uint64_t seconds = quiet_seconds(conn);
 
 	if (conn->state == CONN_CONNECTING && seconds >= MIN(CONNECT_TICKS, policy->idle_timeout_s))
 		return REASON_TIMEOUT;
@@ -32,24 +39,40 @@ static enum reason overdue(const struct conn *conn, const struct policy *policy)
 	return seconds >= policy->idle_timeout_s ? REASON_IDLE : REASON_OK;
 }
 
+static void look_at(struct responder *responder, struct conn *conn)
+{
+	const uint32_t progress = conn->posted + conn->completed;
+	enum reason reason;
+
+	if (progress != conn->progress)
+		conn->quiet_since = responder->ticks;
+	conn->progress = progress;
+	conn->share->held += conn->sending.count + conn->backlog.count;
+	if (conn->mode->refresh && responder->ticks % REFRESH_TICKS == 0)
+		conn->mode->refresh(conn);
+	reason = overdue(conn, responder->policy);
+	if (reason) {
+		conn_close(conn, conn->counted ? reason : REASON_OK);
+	} else if (quiet_seconds(conn) && conn->state == CONN_LIVE && !is_waiting(conn) &&
+		   !conn->mode->refresh) {
+		conn->asleep = true;
+		TAILQ_REMOVE(&responder->awake, conn, watch_link);
+		TAILQ_INSERT_TAIL(&responder->asleep, conn, watch_link);
+	}
+}
+
 /* Time is read from the counters here, so that an echo never reads a clock. */
 static void on_tick(evutil_socket_t fd, short what, void *argument)
 {
 	struct responder *responder = argument;
-	const bool refresh = ++responder->ticks % REFRESH_TICKS == 0;
 
-	list_for_each_safe(conn, &responder->conns, link) {
-		const uint32_t progress = conn->posted + conn->completed;
-		enum reason reason;
-
-		conn->quiet_ticks = progress == conn->progress ? conn->quiet_ticks + 1 : 1;
-		conn->progress = progress;
-		conn->share->held += conn->sending.count + conn->backlog.count;
-		if (refresh && conn->mode->refresh)
-			conn->mode->refresh(conn);
-		reason = overdue(conn, responder->policy);
-		if (reason)
-			conn_close(conn, conn->counted ? reason : REASON_OK);
+	responder->ticks++;
+	list_for_each_safe(conn, &responder->awake, watch_link)
+		look_at(responder, conn);
+	list_for_each_safe(conn, &responder->asleep, watch_link) {
+		if (!overdue(conn, responder->policy))
+			break;
+		conn_close(conn, REASON_IDLE);
 	}
 	list_for_each(lane, &responder->lanes, link)
 		lane_tick(lane);
@@ -102,6 +125,8 @@ struct responder *responder_new(struct event_base *base, struct ledger *ledger,
 	TAILQ_INIT(&responder->lanes);
 	TAILQ_INIT(&responder->conns);
 	TAILQ_INIT(&responder->closing);
+	TAILQ_INIT(&responder->awake);
+	TAILQ_INIT(&responder->asleep);
 	responder->poller = poller_new(base);
 	responder->tick = evtimer_new(base, on_tick, responder);
 	responder->reap = evtimer_new(base, on_reap, responder);
@@ -199,9 +224,7 @@ size_t responder_list(const struct responder *responder, uint64_t after, struct 
 			.qp_num = conn->qp_num,
 			.size = conn->size,
 			.credits = conn->kind == MODE_PLAIN ? conn->allowance : conn->credits,
-			.idle_s = conn->posted + conn->completed == conn->progress
-					  ? MAX(conn->quiet_ticks, 1) - 1
-					  : 0,
+			.idle_s = quiet_seconds(conn),
 			.echoes = conn->echoes,
 			.bytes = conn->bytes,
 			.device = conn->lane->home.device->name,
