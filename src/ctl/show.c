@@ -141,8 +141,14 @@ static void show_connections(struct json_object *answer)
 
 static void show_peers(struct json_object *answer)
 {
-	static const struct column columns[] = { { "PEER", "peer", NULL },
-						 { "STATE", "state", NULL } };
+	static const struct column columns[] = {
+		{ "PEER", "peer", NULL },	{ "STATE", "state", NULL },
+		{ "FOR(s)", "since_s", NULL },	{ "SENT", "sent", NULL },
+		{ "LOST", "lost", NULL },	{ "LOSS(%)", "loss_percent", NULL },
+		{ "P50(us)", "rtt_us", "p50" }, { "P90(us)", "rtt_us", "p90" },
+		{ "P99(us)", "rtt_us", "p99" }, { "MAX(us)", "rtt_us", "max" },
+		{ "REASON", "error", "code" },
+	};
 
 	show_table(json_get(answer, "peers"), columns, ARRAY_SIZE(columns));
 }

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "daemon/health.h"
+#include "daemon/monitor/monitor.h"
 #include "daemon/status.h"
 #include "rdma/qp.h"
 
@@ -149,7 +150,14 @@ static bool list_connections(struct daemon *daemon, struct listing *listing,
 
 static bool list_peers(struct daemon *daemon, struct listing *listing, struct evbuffer *output)
 {
-	return false;
+	for (size_t i = 0; i < PART_ENTRIES; i++) {
+		struct json_object *entry = monitor_next_peer(daemon->monitor, &listing->peer);
+
+		if (!entry)
+			return false;
+		write_entry(listing, entry, output);
+	}
+	return true;
 }
 
 /* A command either answers at once, or lists: each call writes some entries, or returns false. */

@@ -18,6 +18,7 @@ struct listing {
 	enum command command;
 	size_t worker;
 	uint64_t after;
+	struct target peer;
 };
 
 /* Writes the answer to `line`, or its beginning, with `listing` set active. */

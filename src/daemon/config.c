@@ -185,6 +185,8 @@ static const struct setting_key keys[] = {
 	{ "workers", setting_number, FIELD(workers), .min = 1, .max = WORKERS_MAX },
 	{ "cpus", read_cpus, .max = CPU_SETSIZE - 1 },
 	{ "busy_poll_us", setting_number, FIELD(policy.busy_poll_us), .max = 10000000 },
+	{ "watch", setting_group, FIELD(monitor), .members = watch_keys },
+	{ "metrics", setting_group, FIELD(monitor), .members = metrics_keys },
 	{ 0 },
 };
 
@@ -230,6 +232,7 @@ struct config *config_load(const struct config_source *source, struct fault *fau
 		return NULL;
 	}
 	*config = defaults;
+	monitor_config_init(&config->monitor);
 	if ((!absent && setting_read_file(source->path, keys, config, fault)) ||
 	    apply_flags(config, source, fault)) {
 		config_release(config);
@@ -243,5 +246,6 @@ void config_release(struct config *config)
 	if (!config)
 		return;
 	free(config->policy.allow.items);
+	monitor_config_release(&config->monitor);
 	free(config);
 }

@@ -3,6 +3,7 @@
 
 #include <sys/un.h>
 
+#include "daemon/monitor/keys.h"
 #include "echo/ledger.h"
 
 enum {
@@ -33,6 +34,7 @@ struct config {
 	uint64_t workers;
 	uint16_t cpus[WORKERS_MAX];
 	size_t cpu_count;
+	struct monitor_config monitor;
 };
 
 /* What the command line said. */

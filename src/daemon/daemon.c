@@ -9,6 +9,7 @@
 #include "daemon/control.h"
 #include "daemon/health.h"
 #include "daemon/listeners.h"
+#include "daemon/monitor/monitor.h"
 #include "daemon/service.h"
 
 enum {
@@ -225,11 +226,24 @@ static void call_set_policy(struct responder *responder, void *policy)
 	responder_set_policy(responder, policy);
 }
 
+/* The part of a config that can fail to apply: all of it, or none. */
+static enum reason acquire(struct daemon *daemon, const struct config *config, struct fault *fault)
+{
+	if (monitor_prepare(daemon->monitor, &config->monitor, fault))
+		return fault->reason;
+	if (listeners_configure(daemon->listeners, config, fault)) {
+		monitor_abort(daemon->monitor);
+		return fault->reason;
+	}
+	monitor_commit(daemon->monitor, &config->monitor);
+	return REASON_OK;
+}
+
 enum reason daemon_reload(struct daemon *daemon, char *stale, size_t size, struct fault *fault)
 {
 	struct config *config = config_load(daemon->source, fault);
 
-	if (!config || listeners_configure(daemon->listeners, config, fault)) {
+	if (!config || acquire(daemon, config, fault)) {
 		log_line(LOG_ERR, "reload failed, and nothing has changed: %s", fault->message);
 		config_release(config);
 		return fault->reason;
@@ -277,10 +291,11 @@ enum reason daemon_open(struct daemon *daemon, struct event_base *base,
 	daemon->listeners = listeners_new(daemon);
 	daemon->health = health_new(daemon);
 	daemon->service = service_new(daemon);
+	daemon->monitor = monitor_new(daemon);
 	if (!daemon->retry || !daemon->drain || !daemon->listeners || !daemon->health ||
-	    !daemon->service)
+	    !daemon->service || !daemon->monitor)
 		return fault_errno(fault, -ENOMEM, "start");
-	if (listeners_configure(daemon->listeners, config, fault))
+	if (acquire(daemon, config, fault))
 		return fault->reason;
 	daemon_review(daemon);
 	service_ready();
@@ -290,6 +305,7 @@ enum reason daemon_open(struct daemon *daemon, struct event_base *base,
 void daemon_close(struct daemon *daemon)
 {
 	control_free(daemon->control);
+	monitor_free(daemon->monitor);
 	listeners_free(daemon->listeners);
 	for (size_t i = 0; i < daemon->worker_count; i++)
 		worker_free(daemon->workers[i]);

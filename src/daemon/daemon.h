@@ -17,6 +17,7 @@ struct daemon {
 	struct control *control;
 	struct health *health;
 	struct service *service;
+	struct monitor *monitor;
 	struct event *retry;
 	struct event *drain;
 	uint64_t started_ns;
