@@ -1,6 +1,6 @@
 include tests/unit/local.mk
 
-lab_programs = verbs-client naive-echo inject.so
+lab_programs = verbs-client ud-client naive-echo inject.so
 if HAVE_FABRIC
 lab_programs += fabric-client
 endif
@@ -18,6 +18,8 @@ peer_libs = $(RDMACM_LIBS) $(VERBS_LIBS)
 
 verbs_client_SOURCES = tests/peers/verbs-client.c $(peer_support)
 verbs_client_LDADD = $(peer_libs)
+ud_client_SOURCES = tests/peers/ud-client.c $(peer_support)
+ud_client_LDADD = $(peer_libs)
 naive_echo_SOURCES = tests/peers/naive-echo.c $(peer_support)
 naive_echo_LDADD = $(peer_libs)
 fabric_client_SOURCES = tests/peers/fabric-client.c $(peer_support)

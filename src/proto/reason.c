@@ -108,6 +108,8 @@ static const struct {
 				   "add both to one partition in the subnet manager, one as a full member, or choose it with --pkey" },
 	[REASON_INTERRUPTED] = { "interrupted", "stopped before any echo came back",
 				 "let it run longer, or run 'rdmaecho doctor HOST'" },
+	[REASON_MTU_MISMATCH] = { "mtu-mismatch", "the two ports have different MTUs",
+				  "set one MTU on both hosts: 'ip link set DEV mtu N'" },
 };
 
 const char *reason_code(enum reason reason)
@@ -157,8 +159,20 @@ enum reason fault_errno(struct fault *fault, int error, const char *what)
 	return fault->reason;
 }
 
+enum reason fault_advise(struct fault *fault, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	text_clean(text_vformat(fault->hint, sizeof(fault->hint), format, args));
+	va_end(args);
+	return fault->reason;
+}
+
 const char *fault_hint(const struct fault *fault)
 {
+	if (fault->hint[0])
+		return fault->hint;
 	return reason_hint(fault->refusal ? fault->refusal : fault->reason);
 }
 

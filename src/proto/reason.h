@@ -62,6 +62,7 @@ enum reason {
 	REASON_ZERO_GUID,
 	REASON_PKEY_MISMATCH,
 	REASON_INTERRUPTED,
+	REASON_MTU_MISMATCH,
 	REASON_COUNT
 };
 
@@ -92,6 +93,7 @@ struct fault {
 	enum stage stage;
 	bool local; /* this host could not even try, which says nothing of the path */
 	char message[320];
+	char hint[256]; /* for this very case, or "" for the reason's own */
 };
 
 /* Fills in all of `fault`, keeping its stage, and returns `reason`. */
@@ -100,6 +102,9 @@ enum reason fault_set(struct fault *fault, enum reason reason, const char *forma
 
 /* A local shortage: "cannot WHAT: strerror(-error)". */
 enum reason fault_errno(struct fault *fault, int error, const char *what);
+
+/* After fault_set(): a hint that names the real interface, index or size. Returns the reason. */
+PRINTF(2, 3) enum reason fault_advise(struct fault *fault, const char *format, ...);
 
 const char *fault_hint(const struct fault *fault);
 

@@ -17,7 +17,10 @@ T = TypeVar("T")
 Command = str | Sequence[object]
 TIMEOUT = 60.0
 BUILD_ROOT = Path(__file__).resolve().parents[2] / "build"
-PROGRAMS = ("rdmaecho", "rdmaechod", "rdmaechoctl", "verbs-client", "fabric-client", "naive-echo")
+PROGRAMS = (
+    *("rdmaecho", "rdmaechod", "rdmaechoctl"),
+    *("verbs-client", "ud-client", "fabric-client", "naive-echo"),
+)
 SHIM = "inject.so"
 
 # A sanitizer's report ends the process with a status that none of our programs uses.
