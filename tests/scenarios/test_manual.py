@@ -1,0 +1,86 @@
+"""The man pages and the shell completion keep up with the programs."""
+
+import re
+import subprocess
+
+import pytest
+
+from lab.host import BUILD_ROOT
+
+ROOT = BUILD_ROOT.parent
+BIN = BUILD_ROOT / "release"
+COMMANDS = ["rdmaechod", "rdmaechoctl", "rdmaecho"] + [
+    f"rdmaecho {name}" for name in ("bench", "doctor", "selftest", "mesh")
+]
+
+
+def entries(name):
+    """The words in the tags of a page's tagged paragraphs: being mentioned is not enough."""
+    (path,) = ROOT.glob(f"docs/man/{name}.[0-9].in")
+    tags = re.findall(r"(?m)^\.T[PQ].*\n(.*)", path.read_text().replace("\\-", "-"))
+    return set(re.findall(r"[\w.-]+", re.sub(r"\\f[BIRP]", " ", " ".join(tags))))
+
+
+def help_of(command):
+    program, *words = command.split()
+    return subprocess.check_output([BIN / program, *words, "--help"], text=True)
+
+
+def options_of(command):
+    rows = re.findall(r"(?m)^ +(?:(-\w), +)?(--[\w-]+)", help_of(command))
+    assert rows
+    return {option for row in rows for option in row if option}
+
+
+def complete(line):
+    program = line.split()[0]
+    script = f"""
+        source /usr/share/bash-completion/bash_completion
+        source completion/{program}.bash
+        COMP_LINE=$1 COMP_POINT=${{#1}}
+        read -ra COMP_WORDS <<<"$1"
+        [[ $1 != *' ' ]] || COMP_WORDS+=('')
+        COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+        _{program} {program}
+        echo "${{COMPREPLY[@]}}"
+    """
+    env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": "/nonexistent"}
+    command = ["bash", "-c", script, "-", line]
+    return set(subprocess.check_output(command, cwd=ROOT, env=env, text=True).split())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_is_in_the_manual_and_is_completed(command):
+    options = options_of(command)
+    assert options - entries(command.split()[0]) == set()
+    assert complete(f"{command} --") == {option for option in options if option.startswith("--")}
+
+
+def test_every_control_command_is_in_the_manual_and_is_completed():
+    commands = set(re.findall(r"(?m)^  ([a-z]+)", help_of("rdmaechoctl")))
+    assert "health" in commands and commands - entries("rdmaechoctl") == set()
+    assert complete("rdmaechoctl --json ") == commands
+    assert complete("rdmaechoctl status ") == set()
+
+
+def test_every_config_key_is_in_the_manual():
+    sources = "".join(path.read_text() for path in ROOT.glob("src/daemon/**/*.c"))
+    tables = re.findall(r"(?s)struct setting_key \w+\[\] = \{(.*?)\{ 0 \}", sources)
+    keys = set(re.findall(r'\{ "(\w+)",', "".join(tables)))
+    described = {entry.rpartition(".")[2] for entry in entries("rdmaechod.conf")}
+    groups = {entry.partition(".")[0] for entry in entries("rdmaechod.conf")}
+    assert "idle_timeout" in keys and keys - described - groups == set()
+
+
+@pytest.mark.parametrize(
+    "line, wanted",
+    [
+        ("rdmaecho doc", {"doctor"}),
+        ("rdmaecho bench -m r", {"read"}),
+        ("rdmaecho -c ", set()),
+        ("rdmaecho mesh --sample ", set()),
+        ("rdmaecho mesh -q COPY", {"COPYING"}),
+    ],
+)
+def test_arguments_are_completed(line, wanted):
+    assert complete(line) == wanted
