@@ -1,0 +1,100 @@
+"""Unreliable datagrams: what RC's retries hide is counted."""
+
+import signal
+import struct
+
+import pytest
+
+from lab import faults
+from lab.running import PATIENT, failure, intact, start_ping
+
+UD = ("-m", "ud")
+HELLO = struct.pack(">4s4B BBHI QQI", b"RECH", 1, 1, 1, 36, 4, 0, 8, 64, 0, 0, 0).hex()
+QKEY_AT = 56
+
+
+@pytest.mark.lab
+def test_sizes_up_to_the_mtu(daemon, server, client, echo):
+    def run(*args, build="release"):
+        return echo(*UD, "-c", 2, "-i", 0, *PATIENT, *args, build=build)
+
+    assert intact(run(server.address, build=None), 2)["size"] == 4096
+    for size, address in ((0, server.address), (1, server.address6), (4096, server.address6)):
+        intact(run("-s", size, address), 2)
+    reply = run("-s", 4097, server.address)
+    assert failure(reply)[2] == "too-large" and "at most 4096" in reply.json["error"]["message"]
+    with faults.mtu(server, 1500):
+        assert intact(run(server.address), 2)["size"] == 1024
+        reply = run("-s", 1025, server.address)
+    assert failure(reply)[2] == "too-large" and "at most 1024" in reply.json["error"]["message"]
+
+
+@pytest.mark.lab
+def test_the_loss_reported_is_the_filters_count(daemon, server, echo):
+    with faults.drop(server, faults.ROCE_DATA, percent=10) as loss:
+        reply = echo(*UD, "-c", 200, "-i", 0.01, "-W", 2, "-s", 64, server.address)
+    assert loss.seen == reply.json["sent"] == 200
+    assert reply.json["lost"] == loss.hit > 0
+    assert failure(reply) == (1, "echo", "packet-loss")
+    assert daemon.ctl("status")["echoes"] == reply.json["received"]
+
+
+@pytest.mark.lab
+def test_duplicates_and_reordering_are_counted(daemon, server, client):
+    # rxe fails a QP that sends while a qdisc is added or removed; changing one is safe.
+    with faults.netem(server, "duplicate 100%"):
+        ping = start_ping(client, *UD, "-s", 64, server.address, build="asan")
+        ping.wait_for_output("(DUP!)")
+        assert "out of order" not in ping.stdout
+        server.run(f"tc qdisc change dev {server.nic} root netem delay 300ms reorder 50%")
+        ping.wait_for_output("(out of order)")
+        output = ping.stop(signal.SIGINT).stdout
+    duplicates, reordered = output.count("(DUP!)"), output.count("(out of order)")
+    assert f"0 late, {duplicates} duplicates, {reordered} out of order" in output
+
+
+@pytest.mark.lab
+def test_a_reply_after_the_timeout_is_late_and_stays_lost(daemon, server, client):
+    ping = start_ping(client, *UD, "-W", 1, "-s", 64, server.address)
+    daemon.process.signal(signal.SIGSTOP)
+    ping.wait_for_output(" lost\n")
+    daemon.process.signal(signal.SIGCONT)
+    ping.wait_for_output("(late)")
+    result = ping.stop(signal.SIGINT)
+    assert f"\n{result.stdout.count('(late)')} late, 0 duplicates" in result.stdout
+    assert result.status == 1 and " 0% loss" not in result.stdout
+
+
+@pytest.mark.lab
+def test_one_queue_pair_serves_every_peer(daemon, server, client):
+    before = daemon.census()
+    for host, address in (
+        (client, server.address),
+        (client, server.address6),
+        (server, server.address),
+    ):
+        start_ping(host, *UD, "-s", 64, address)
+    queue_pairs = server.run(["rdma", "-j", "resource", "show", "qp"]).json
+    assert [qp["type"] for qp in queue_pairs if qp.get("pid") == daemon.pid] == ["UD"]
+    assert daemon.census().descriptors == before.descriptors
+
+
+def test_a_reply_is_never_answered(daemon, server, client):
+    immediates = "00000001" "80000002" "ffffffff" "00000003"
+    peer = ["ud-client", "--private", HELLO, "--qkey-at", QKEY_AT, "--size", 17, "--bare"]
+    answers = client.run([*peer, "--immediates", immediates, server.address]).stdout
+    assert answers.splitlines() == ["80000001 17", "80000003 17"]
+    assert daemon.ctl("status")["datagrams_dropped"] == 3
+
+
+def test_the_allow_list_covers_peers_old_and_new(daemon, server, client, echo):
+    ping = start_ping(client, *UD, "-W", 1, server.address)
+    daemon.write_config('allow = [ "203.0.113.0/24" ];')
+    assert daemon.ctl("reload")["ok"]
+    answered = daemon.ctl("status")["echoes"]
+    ping.wait_for_output(" lost\n")
+    status = daemon.ctl("status")
+    assert status["datagrams_dropped"] > 0 and status["echoes"] == answered
+    reply = echo(*UD, "-c", 1, *PATIENT, server.address, build="release")
+    assert failure(reply) == (1, "connect", "refused")
+    assert reply.json["error"]["reason"] == "not-allowed"
