@@ -22,6 +22,7 @@ command_demo() {
     PATH=$PWD/build/release:$PATH tests/demo.sh "$address"
   else
     echo 'No active RDMA port with an address here: booting a guest with Soft-RoCE.' >&2
+    echo 'The guest is emulated, so its times say nothing of real adapters.' >&2
     command_lab --build release "set -- 192.0.2.1; $(<tests/demo.sh)"
   fi
 }
