@@ -22,7 +22,7 @@ lint_tidy() {
     $(pkg-config --cflags json-c) 2>&1 | sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
-lint_shell() { sources dev .ci/run '*.sh' '*.bash' tests/lab/guest/{init,setup} | xargs shellcheck; }
+lint_shell() { sources dev .ci/run '*.sh' '*.bash' '*.postrm' tests/lab/guest/{init,setup} | xargs shellcheck; }
 
 lint_types() { python -m mypy --strict --cache-dir build/mypy tests/lab; }
 

@@ -4,6 +4,7 @@
 command_test() {
   need_lab
   need python3-pytest
+  need_package
   command_build release asan
   [[ " $* " != *' --build'[\ =]'tsan '* ]] || command_build tsan
   python -m pytest "$@"

@@ -68,16 +68,21 @@ void log_peer(int priority, const char *reason, const char *peer, const char *fo
 	va_end(args);
 }
 
+bool log_settle(struct log_limit *limit, const char *kind)
+{
+	if (!limit->used || clock_ns() - limit->window_ns < WINDOW_S * NS_PER_S)
+		return limit->dropped;
+	if (limit->dropped)
+		log_line(LOG_NOTICE, "%u more '%s' messages were left out", limit->dropped, kind);
+	*limit = (struct log_limit){ 0 };
+	return false;
+}
+
 bool log_allowed(struct log_limit *limit, const char *kind)
 {
-	const uint64_t now = clock_ns();
-
-	if (!limit->window_ns || now - limit->window_ns >= WINDOW_S * NS_PER_S) {
-		if (limit->dropped)
-			log_line(LOG_NOTICE, "%u more '%s' messages were left out", limit->dropped,
-				 kind);
-		*limit = (struct log_limit){ .window_ns = now };
-	}
+	log_settle(limit, kind);
+	if (!limit->used)
+		limit->window_ns = clock_ns();
 	if (limit->used == BURST) {
 		limit->dropped++;
 		return false;

@@ -27,3 +27,6 @@ struct log_limit {
 
 /* Whether to log now: 10 in 10 s. Says how many `kind` messages were left out before this one. */
 bool log_allowed(struct log_limit *limit, const char *kind);
+
+/* Says how many were left out, once their 10 s are over. Returns whether that is still to come. */
+bool log_settle(struct log_limit *limit, const char *kind);

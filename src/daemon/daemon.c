@@ -206,6 +206,7 @@ static void keep_fixed_keys(struct config *new, const struct config *old, char *
 	{ name, offsetof(struct config, field), sizeof(((struct config *)0)->field) }
 		FIXED("workers", workers),
 		FIXED("cpus", cpus),
+		FIXED("cpus", cpu_count),
 		FIXED("control.path", control_path),
 		FIXED("control.group", control_group),
 	};
@@ -215,7 +216,7 @@ static void keep_fixed_keys(struct config *new, const struct config *old, char *
 		const void *running = (const char *)old + fixed[i].offset;
 		void *wanted = (char *)new + fixed[i].offset;
 
-		if (memcmp(wanted, running, fixed[i].size) != 0)
+		if (memcmp(wanted, running, fixed[i].size) != 0 && !strstr(stale, fixed[i].name))
 			text_append(stale, size, ", ", "%s", fixed[i].name);
 		memcpy(wanted, running, fixed[i].size);
 	}

@@ -38,6 +38,8 @@ static void reject(struct responder *responder, struct rdma_cm_id *id, int fd,
 	if (log_allowed(&responder->reject_logs[fault->reason], code))
 		log_peer(LOG_NOTICE, code, peer.s, "refused %s: %s: %s", peer.s, code,
 			 fault->message);
+	else
+		timer_ensure(responder->tick, NS_PER_S);
 }
 
 static void let_go(struct request *request)
@@ -104,6 +106,7 @@ static struct conn *conn_new(struct lane *lane, const struct request *request)
 		.local = request->local,
 		.remote = request->remote,
 	};
+	conn->capacity = conn->size;
 	queue_init(&conn->backlog);
 	queue_init(&conn->sending);
 	TAILQ_INSERT_TAIL(&responder->conns, conn, link);

@@ -113,6 +113,7 @@ struct conn {
 	enum mode kind;
 	bool counted; /* in the ledger */
 	uint8_t rd_atomic;
+	uint32_t capacity; /* `size` when its buffers were chosen */
 	uint32_t qkey;
 	uint64_t serial;
 	union addr peer;

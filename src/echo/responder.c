@@ -61,6 +61,17 @@ static void look_at(struct responder *responder, struct conn *conn)
 	}
 }
 
+static bool settle_logs(struct responder *responder)
+{
+	bool pending = false;
+
+	for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
+		pending |= log_settle(&responder->reject_logs[reason], reason_code(reason));
+		pending |= log_settle(&responder->error_logs[reason], reason_code(reason));
+	}
+	return pending;
+}
+
 /* Time is read from the counters here, so that an echo never reads a clock. */
 static void on_tick(evutil_socket_t fd, short what, void *argument)
 {
@@ -76,7 +87,7 @@ static void on_tick(evutil_socket_t fd, short what, void *argument)
 	}
 	list_for_each(lane, &responder->lanes, link)
 		lane_tick(lane);
-	if (!TAILQ_EMPTY(&responder->conns))
+	if (settle_logs(responder) || !TAILQ_EMPTY(&responder->conns))
 		timer_set(responder->tick, NS_PER_S);
 }
 
@@ -103,7 +114,7 @@ void responder_set_policy(struct responder *responder, const struct policy *poli
 
 		/* These never named a size, so they are judged message by message. */
 		if (conn->kind == MODE_PLAIN || conn->kind == MODE_RPING)
-			conn->size = (uint32_t)MIN(conn->size, policy->message);
+			conn->size = (uint32_t)MIN(conn->capacity, policy->message);
 		if (conn->mode->refresh)
 			conn->mode->refresh(conn);
 		reason = forbidden(conn, policy);

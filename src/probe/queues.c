@@ -58,6 +58,9 @@ static enum reason open_buffers(struct probe *probe)
 	struct ibv_pd *pd = probe->berth->pd;
 	uint32_t flights = probe->options.mode == MODE_UD ? DATAGRAMS_REMEMBERED : 1;
 
+	/* With one in flight each loss takes a whole timeout, so a few reach far back. */
+	if (probe->hello.credits == 1)
+		flights = MIN(flights, 64);
 	while (flights < count)
 		flights *= 2;
 	probe->flight_mask = flights - 1;

@@ -159,9 +159,11 @@ enum reason device_explain_absence(struct fault *fault)
 
 	if (!first_match("/sys/class/infiniband/*", device, sizeof(device)))
 		fault_set(fault, REASON_NO_DEVICE, "this host has no RDMA device");
-	else if (!first_match("/sys/class/infiniband_verbs/uverbs*", verbs, sizeof(verbs)))
+	else if (access("/sys/class/infiniband_verbs", F_OK))
 		fault_set(fault, REASON_NO_DEVICE_NODE,
 			  "the kernel has %s, but ib_uverbs is not loaded", device);
+	else if (!first_match("/sys/class/infiniband_verbs/uverbs*", verbs, sizeof(verbs)))
+		fault_set(fault, REASON_NO_DEVICE, "%s is being added or removed", device);
 	else if (access(text_format(node, sizeof(node), "/dev/infiniband/%s", verbs), R_OK | W_OK))
 		fault_set(fault, REASON_NO_DEVICE_NODE,
 			  "the kernel has %s, but %s cannot be opened: %s", device, node,
