@@ -71,7 +71,7 @@ def test_the_tarball_has_every_file(deb):
 def test_the_package_has_its_manuals_completion_and_examples(deb):
     listing = run("dpkg-deb", "--contents", deb)
     pages = ["man1/rdmaecho.1", "man8/rdmaechod.8", "man8/rdmaechoctl.8", "man5/rdmaechod.conf.5"]
-    for name in [*pages, "completions/rdmaecho.bash", "examples/"]:
+    for name in [*pages, "completions/rdmaecho.bash", "monitoring/rdmaecho.rules.yml"]:
         assert name in listing
 
 

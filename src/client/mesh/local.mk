@@ -17,8 +17,8 @@ libclient_a_SOURCES += \
 	src/client/mesh/view_text.c
 
 if HAVE_CMOCKA
-check_PROGRAMS += tests/unit/test_mesh
-TESTS += tests/unit/test_mesh
-tests_unit_test_mesh_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
-tests_unit_test_mesh_LDADD = $(CLIENT_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/mesh.test
+TESTS += tests/unit/mesh.test
+tests_unit_mesh_test_SOURCES = tests/unit/mesh.c
+tests_unit_mesh_test_LDADD = $(CLIENT_LIBS) $(CMOCKA_LIBS)
 endif

@@ -1,13 +1,10 @@
 /* Matrices are drawn as rows of '.' (works), 'X' (broken) and '?' (untested); hosts are a, b, c. */
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "client/mesh/view.h"
-
-#include <cmocka.h>
+#include "unit.h"
 
 enum {
 	SIZE_MAX_TESTED = 40
