@@ -280,7 +280,7 @@ static void run_lanes(struct survey *survey)
 	}
 	if (!survey->out_of_memory)
 		event_base_dispatch(survey->base);
-	for (size_t i = 0; i < survey->lane_count; i++)
+	for (size_t i = 0; survey->lanes && i < survey->lane_count; i++)
 		caller_free(survey->lanes[i].caller);
 	free(survey->lanes);
 	free(survey->rows);
