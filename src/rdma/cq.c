@@ -76,8 +76,6 @@ static void go_to_sleep(struct cq *cq)
 static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
 	struct cq *cq = argument;
-	/* Replies first: the system calls below then overlap with their flight. */
-	const int handled = poll_batches(cq, WAKE_BUDGET);
 	struct ibv_cq *which;
 	void *context;
 
@@ -85,12 +83,12 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
 		ibv_ack_cq_events(cq->verbs, cq->unacked);
 		cq->unacked = 0;
 	}
-	if (cq->poller->spin_ns)
-		cq->busy_ns = clock_ns();
-	if (cq->poller->spin_ns || handled >= WAKE_BUDGET)
-		come_back(cq, handled);
-	else
+	if (!cq->poller->spin_ns) {
 		go_to_sleep(cq);
+		return;
+	}
+	cq->busy_ns = clock_ns();
+	come_back(cq, poll_batches(cq, WAKE_BUDGET));
 }
 
 /* Polls every hot queue once. Returns false if one of them wants the loop to run first. */
