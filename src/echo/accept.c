@@ -304,7 +304,7 @@ static struct conn *datagram_conn(struct lane *lane, const struct request *reque
 	list_for_each(open, &lane->responder->awake, watch_link)
 		if (open->kind == MODE_UD && open->lane == lane &&
 		    open->local.port == request->local.port &&
-		    path_pkeys_match(open->local.pkey | 0x8000, request->local.pkey))
+		    path_pkeys_match(open->local.pkey | PKEY_FULL_MEMBER, request->local.pkey))
 			return open;
 	conn = conn_new(lane, request);
 	if (!conn) {

@@ -63,7 +63,13 @@ static void report(const struct conn *conn, enum reason reason)
 	const struct addr_text peer = addr_host_text(&conn->peer);
 
 	responder->counters.errors[reason]++;
-	if (log_allowed(&responder->error_logs[reason], reason_code(reason)))
+	if (!log_allowed(&responder->error_logs[reason], reason_code(reason)))
+		return;
+	if (conn->kind == MODE_UD)
+		log_line(LOG_NOTICE, "closed the datagram queue pair of %s port %u: %s: %s",
+			 conn->local.device, conn->local.port, reason_code(reason),
+			 reason_summary(reason));
+	else
 		log_peer(LOG_NOTICE, reason_code(reason), peer.s,
 			 "closed %s connection %" PRIu64 " from %s: %s: %s", mode_name(conn->kind),
 			 conn->serial, peer.s, reason_code(reason), reason_summary(reason));

@@ -10,8 +10,7 @@
 enum {
 	CHUNKS = 4,
 	CHUNK_MIN = 4096,
-	CHUNK_MAX = 512 * 1024,
-	RPING_SIZE_MAX = 64 * 1024
+	CHUNK_MAX = 512 * 1024
 };
 
 struct chunk {
@@ -168,7 +167,11 @@ static void read_sent(struct conn *conn, struct buffer *buffer)
 
 static enum reason rping_open(struct conn *conn, struct fault *fault)
 {
-	return open_chunks(conn, MIN(conn->size, RPING_SIZE_MAX), 1, fault);
+	const uint64_t fair = budget_left(conn->lane->home.budget) / 2;
+
+	/* The client does not say how large its messages are, so it gets what can be spared. */
+	conn->size = conn->capacity = (uint32_t)MIN(conn->size, MAX(fair, CHUNK_MIN));
+	return open_chunks(conn, conn->size, 1, fault);
 }
 
 /* An rping client alternates between "read this" and "write it there", and waits after each. */

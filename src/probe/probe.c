@@ -90,6 +90,8 @@ enum reason probe_refused(struct probe *probe, const void *data, size_t size)
 	struct fault said = { 0 };
 	enum reason code = REASON_REFUSED;
 
+	probe_enter(probe, STAGE_CONNECT);
+
 	if (reject_decode(data, size, &said))
 		return fault_set(&probe->fault, code,
 				 "%s refused and gave no reason: is port %u rdmaechod's?", who.s,

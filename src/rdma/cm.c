@@ -114,15 +114,20 @@ static bool path_of(const struct device *device, struct rdma_cm_id *id, struct i
 }
 
 /* A UD request comes without a path, and so without the P_Key of one. */
-static __be16 pkey_of(struct rdma_cm_id *id)
+static int find_pkey(struct rdma_cm_id *id, struct endpoint *endpoint)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
 	__be16 pkey = id->route.addr.addr.ibaddr.pkey;
 	int mask;
 
-	if (id->qp_type == IBV_QPT_UD && !rdma_init_qp_attr(id, &attr, &mask))
-		ibv_query_pkey(id->verbs, id->port_num, attr.pkey_index, &pkey);
-	return pkey;
+	if (endpoint->fabric != FABRIC_IB)
+		pkey = htobe16(PKEY_DEFAULT);
+	else if (id->qp_type == IBV_QPT_UD &&
+		 (rdma_init_qp_attr(id, &attr, &mask) ||
+		  ibv_query_pkey(id->verbs, id->port_num, attr.pkey_index, &pkey)))
+		return last_error();
+	endpoint->pkey = be16toh(pkey);
+	return 0;
 }
 
 int cm_endpoint(const struct devices *devices, const struct device *device, struct rdma_cm_id *id,
@@ -133,6 +138,7 @@ int cm_endpoint(const struct devices *devices, const struct device *device, stru
 	const bool known = path_of(device, id, &vector);
 	size_t count;
 	const struct place *places = devices_places(devices, &count);
+	int error;
 
 	*endpoint = (struct endpoint){ .gid_index = GID_INDEX_ANY, .port = id->port_num };
 	for (size_t i = 0; i < count; i++) {
@@ -148,7 +154,7 @@ int cm_endpoint(const struct devices *devices, const struct device *device, stru
 	}
 	memcpy(endpoint->device, device->name, sizeof(device->name));
 	memcpy(endpoint->gid, address->sgid.raw, sizeof(endpoint->gid));
-	endpoint->pkey = be16toh(pkey_of(id));
 	endpoint->tos = vector.grh.traffic_class;
-	return device_refresh_endpoint(device, endpoint);
+	error = find_pkey(id, endpoint);
+	return error ? error : device_refresh_endpoint(device, endpoint);
 }

@@ -10,11 +10,6 @@
 #include "base/text.h"
 #include "base/units.h"
 
-enum {
-	PKEY_PARTITION = 0x7fff,
-	PKEY_DEFAULT = 0xffff
-};
-
 static int numa_node_of(const struct ibv_device *device)
 {
 	char path[IBV_SYSFS_PATH_MAX + 32], text[16] = "";
@@ -126,18 +121,25 @@ int device_refresh_endpoint(const struct device *device, struct endpoint *endpoi
 	return 0;
 }
 
-int device_find_pkey(const struct device *device, uint8_t port, uint16_t *pkey)
+int device_find_pkey(const struct device *device, struct endpoint *endpoint)
 {
-	const uint16_t partition = *pkey & PKEY_PARTITION;
-	const uint16_t memberships[] = { partition | (PKEY_PARTITION + 1U), partition };
+	const uint16_t partition = endpoint->pkey & PKEY_PARTITION;
+	const uint16_t memberships[] = { partition | PKEY_FULL_MEMBER, partition };
 
+	/* Ethernet has no other partition, and reading the table takes a descriptor. */
+	if (endpoint->fabric != FABRIC_IB && endpoint->pkey == PKEY_DEFAULT)
+		return 0;
 	for (size_t i = 0; partition && i < ARRAY_SIZE(memberships); i++) {
-		const int index = ibv_get_pkey_index(device->verbs, port, htobe16(memberships[i]));
+		int index;
 
+		errno = 0;
+		index = ibv_get_pkey_index(device->verbs, endpoint->port, htobe16(memberships[i]));
 		if (index >= 0) {
-			*pkey = memberships[i];
+			endpoint->pkey = memberships[i];
 			return index;
 		}
+		if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+			return -errno;
 	}
 	return -ENOENT;
 }

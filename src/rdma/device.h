@@ -21,8 +21,9 @@ int device_list_places(struct device *device, struct place **places, size_t *cou
 /* Reads the MTU and LID again: they change without an event. */
 int device_refresh_endpoint(const struct device *device, struct endpoint *endpoint);
 
-/* The index of the partition that `*pkey` names, whose own entry replaces it; or -ENOENT. */
-int device_find_pkey(const struct device *device, uint8_t port, uint16_t *pkey);
+/* The index of the endpoint's partition, whose entry replaces its P_Key. -ENOENT if not a member.
+ */
+int device_find_pkey(const struct device *device, struct endpoint *endpoint);
 
 /* Says why libibverbs offers no device: none in the kernel, no device node, or no provider. */
 enum reason device_explain_absence(struct fault *fault);

@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 enum {
-	PKEY_FULL_MEMBER = 0x8000,
+
 	LID_FIRST_MULTICAST = 0xc000,
 	HOP_LIMIT = 64,
 	ECN_BITS = 0x03,
@@ -40,10 +40,9 @@ bool path_compatible(const struct endpoint *a, const struct endpoint *b)
 
 bool path_pkeys_match(uint16_t a, uint16_t b)
 {
-	const unsigned int partition = a & (PKEY_FULL_MEMBER - 1U);
+	const unsigned int partition = a & PKEY_PARTITION;
 
-	return partition && partition == (b & (PKEY_FULL_MEMBER - 1U)) &&
-	       ((a | b) & PKEY_FULL_MEMBER);
+	return partition && partition == (b & PKEY_PARTITION) && ((a | b) & PKEY_FULL_MEMBER);
 }
 
 static bool on_pinned_port(const struct endpoint *endpoint, const struct pin *pin)

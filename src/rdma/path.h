@@ -11,6 +11,13 @@
 
 struct device;
 
+/* A P_Key is a partition and a membership bit. */
+enum {
+	PKEY_PARTITION = 0x7fff,
+	PKEY_FULL_MEMBER = 0x8000,
+	PKEY_DEFAULT = 0xffff
+};
+
 /* One GID of one local port. A port with no GID has one place, with GID_INDEX_ANY. */
 struct place {
 	struct device *device;

@@ -63,15 +63,17 @@ void qp_destroy(struct ibv_qp *qp, struct rdma_cm_id *id)
 enum reason qp_to_init(const struct device *device, struct ibv_qp *qp, struct endpoint *local,
 		       uint32_t key, struct fault *fault)
 {
-	const int index = device_find_pkey(device, local->port, &local->pkey);
-	const struct ibv_qp_attr wanted = { .qp_state = IBV_QPS_INIT,
-					    .pkey_index = (uint16_t)index,
-					    .port_num = local->port,
-					    .qp_access_flags = key,
-					    .qkey = key };
-	struct ibv_qp_attr attr = wanted;
+	const int index = device_find_pkey(device, local);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
+				    .pkey_index = (uint16_t)index,
+				    .port_num = local->port,
+				    .qp_access_flags = key,
+				    .qkey = key };
+
 	int error;
 
+	if (index < 0 && index != -ENOENT)
+		return fault_errno(fault, index, "read the partition table");
 	if (index < 0)
 		return fault_set(fault, REASON_PKEY_MISMATCH, "%s port %u is not in partition %#x",
 				 device->name, local->port, local->pkey);
