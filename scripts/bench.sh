@@ -1,0 +1,8 @@
+# shellcheck shell=bash
+#: bench [MEASURE]...    measure beside perftest and the others; --help lists the measures
+
+command_bench() {
+  need_lab
+  command_build release
+  python -m bench "$@"
+}

@@ -1,0 +1,1 @@
+"""./dev bench: rdmaecho beside its peers. docs/performance.md is the manual."""
