@@ -5,9 +5,13 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
+#include <json-c/json_object.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #undef ibv_reg_mr
@@ -37,7 +41,18 @@ FALLIBLE(char *, strndup, NULL, (const char *text, size_t size), (text, size))
 FALLIBLE(void *, mmap, MAP_FAILED,
 	 (void *at, size_t size, int protection, int flags, int fd, off_t offset),
 	 (at, size, protection, flags, fd, offset))
+FALLIBLE(void *, tsearch, NULL,
+	 (const void *key, void **root, int (*compare)(const void *, const void *)),
+	 (key, root, compare))
+FALLIBLE(int, socket, -1, (int family, int type, int protocol), (family, type, protocol))
+FALLIBLE(int, eventfd, -1, (unsigned int count, int flags), (count, flags))
+FALLIBLE(int, pthread_create, EAGAIN,
+	 (pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg),
+	 (thread, attr, run, arg))
+FALLIBLE(struct json_object *, json_object_new_object, NULL, (void), ())
+FALLIBLE(struct json_object *, json_object_new_array, NULL, (void), ())
 
+FALLIBLE(struct event_config *, event_config_new, NULL, (void), ())
 FALLIBLE(struct event_base *, event_base_new, NULL, (void), ())
 FALLIBLE(struct event_base *, event_base_new_with_config, NULL,
 	 (const struct event_config *config), (config))
@@ -62,6 +77,12 @@ FALLIBLE(struct ibv_ah *, ibv_create_ah, NULL,
 FALLIBLE(struct ibv_ah *, ibv_create_ah_from_wc, NULL,
 	 (struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh, uint8_t port),
 	 (pd, wc, grh, port))
+FALLIBLE(int, ibv_init_ah_from_wc, -1,
+	 (struct ibv_context *context, uint8_t port, struct ibv_wc *wc, struct ibv_grh *grh,
+	  struct ibv_ah_attr *attr),
+	 (context, port, wc, grh, attr))
+FALLIBLE(int, ibv_get_pkey_index, -1,
+	 (struct ibv_context *context, uint8_t port, __be16 pkey), (context, port, pkey))
 FALLIBLE(int, ibv_modify_qp, ENOMEM,
 	 (struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask), (qp, attr, mask))
 FALLIBLE(int, ibv_modify_srq, ENOMEM,
@@ -116,3 +137,11 @@ FALLIBLE(int, rdma_disconnect, -1, (struct rdma_cm_id *id), (id))
 FALLIBLE(int, rdma_get_cm_event, -1,
 	 (struct rdma_event_channel *channel, struct rdma_cm_event **event), (channel, event))
 // clang-format on
+
+/* Only where it asks the kernel to watch something: setting a timer is no system call. */
+int event_add(struct event *event, const struct timeval *timeout)
+{
+	DECLARE_NEXT(event_add);
+
+	return !timeout && FAILS() ? -1 : next(event, timeout);
+}

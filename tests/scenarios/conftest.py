@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from lab import Guest, LabError, Machine, RealHost, boot, product
+from lab import Guest, LabError, Machine, RealHost, boot, product, survival
 from lab.host import BUILD_ROOT
 
 KERNEL_TROUBLE = re.compile(r"BUG:|Oops:|Kernel panic|general protection fault")
@@ -119,6 +119,24 @@ def start_daemon(server):
 def daemon(start_daemon):
     """A healthy daemon on `server`, with the default configuration."""
     return start_daemon()
+
+
+@pytest.fixture
+def start_subject(start_daemon, client):
+    """start_subject(config, health=0, ...): a daemon for every kind of client, with its baseline."""
+
+    def start(config=survival.config(), health=0, **options):
+        daemon = start_daemon(config, wait=False, **options)
+        daemon.wait_for_log("listening on")
+        daemon.wait_for_health(health)
+        return survival.Subject(daemon, client)
+
+    return start
+
+
+@pytest.fixture
+def subject(start_subject):
+    return start_subject()
 
 
 @pytest.fixture

@@ -1,0 +1,77 @@
+"""A bad path between the hosts."""
+
+import pytest
+
+from lab import faults, wait_for
+from lab.census import port_counter
+from lab.survival import config
+from lab.traffic import PINGS, RELIABLE, Traffic, assert_served
+
+pytestmark = pytest.mark.lab
+
+
+@pytest.fixture
+def subject(start_subject):
+    """A peer's goodbye can be lost too."""
+    return start_subject(config(idle_timeout=6))
+
+
+def test_a_tenth_of_the_packets_is_lost(subject, server, client):
+    traffic = Traffic(client, server.address, list(PINGS))
+    with faults.drop(server, percent=10) as there, faults.drop(client, percent=10) as back:
+        assert_served(client, server.address, ["plain", "rping"], count=2)
+        wait_for(lambda: there.hit >= 15 and back.hit >= 15)
+    traffic.wait_for_echoes()
+    tallies = traffic.stop()
+    assert not any(tallies[kind].troubles for kind in PINGS if kind != "ud"), tallies
+    subject.assert_survived()
+
+
+def test_delay_and_reordering(subject, server, client):
+    before = port_counter(server, "out_of_seq_request")
+    deep = ["verbs-client", "--size", 16384, "--depth", 4, "--count", 8, server.address]
+    with faults.delay(server, 20) as delayed, faults.reorder(client) as shuffled:
+        assert_served(client, server.address)
+        while port_counter(server, "out_of_seq_request") == before and shuffled.hit < 2000:
+            assert client.run(deep).json["ok"]
+    assert delayed.hit and port_counter(server, "out_of_seq_request") > before
+    subject.assert_survived()
+
+
+@pytest.mark.parametrize("fault", [faults.link_down, faults.interface_down])
+def test_the_link_goes_down_and_up(subject, server, client, fault):
+    traffic = Traffic(client, server.address, patience=2)
+    with fault(server):
+        subject.wait_for_health(2, "port-down")
+        wait_for(lambda: all(traffic.tally(kind).troubles for kind in PINGS))
+    subject.wait_for_health(0)
+    traffic.wait_for_echoes()
+    traffic.stop()
+    subject.assert_survived()
+
+
+def test_an_address_is_removed_and_added_again(subject, server, client):
+    over_ipv6 = Traffic(client, server.address6, ["send", "ud", "tcp"])
+    traffic = Traffic(client, server.address, list(PINGS), patience=2)
+    with faults.address_removed(server):
+        wait_for(lambda: traffic.tally("ud").troubles)
+        over_ipv6.wait_for_echoes()
+    traffic.wait_for_echoes()
+    traffic.stop()
+    over_ipv6.stop_unharmed()
+    subject.assert_survived()
+
+
+def test_a_host_without_any_address_says_so(subject, server):
+    with faults.address_removed(server), faults.address_removed(server, server.address6):
+        subject.wait_for_health(1, "no address")
+    subject.wait_for_health(0)
+    subject.assert_survived()
+
+
+def test_the_mtu_changes(subject, server, client, echo):
+    with faults.mtu(server, 1500), faults.mtu(client, 1500):
+        assert_served(client, server.address, RELIABLE)
+        status, report = echo("-m", "ud", "-c", 1, server.address, build="release")
+        assert status == 0 and report["size"] == report["remote"]["mtu"] == 1024
+    subject.assert_survived()
