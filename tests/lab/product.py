@@ -12,6 +12,9 @@ from .host import TIMEOUT, Host, Result, wait_for
 
 PORT = 18507
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
+# librdmacm keeps a protection domain of its own on each device. When the last device is closed
+# under it, the provider's 16 bytes for that are lost. Daemon.stop() allows no more than those.
+PROVIDER_LEAKS = "leak:librxe-rdmav"
 
 _instances = itertools.count(1)
 
@@ -64,6 +67,8 @@ class Daemon:
         self.control = control or f"{directory}/control.sock"
         self.stopped = False
         self.write_config(config)
+        host.write(f"{directory}/leaks", f"{PROVIDER_LEAKS}\n")
+        env = {"LSAN_OPTIONS": f"suppressions={directory}/leaks", **(env or {})}
         command = [_program(host, "rdmaechod", build), "-c", self.config_path]
         self.process = host.spawn([*prefix, *command, "--control", self.control, *args], env)
         self.pid = self.process.pid
@@ -113,7 +118,9 @@ class Daemon:
         with self.process:
             self.process.signal(signal.SIGCONT)
             result = assert_no_report(self.process.stop())
-        if result.status:
+        leaked = re.findall(r"^ +\d+ +(\d+) librxe", result.stderr, re.MULTILINE)
+        deletions = len(re.findall(r"device \S+ is gone", result.stderr))
+        if result.status or sum(map(int, leaked)) > 16 * deletions:
             raise AssertionError(f"the daemon did not end cleanly: {result}")
         return result
 

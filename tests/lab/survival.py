@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .census import Census
@@ -63,14 +63,18 @@ class Subject:
 
     def wait_for_connections(self, count: int, timeout: float = TIMEOUT) -> None:
         try:
-            wait_for(lambda: self.status["connections"] == count, timeout=timeout)
+            wait_for(lambda: bool(self.status["connections"] == count), timeout=timeout)
         except TimeoutError:
             raise AssertionError(f"expected {count}: {self.daemon.ctl('connections')}") from None
 
+    def errors(self, *codes: str) -> int:
+        """How many connections were closed for one of these reasons."""
+        counts = self.status["errors"]
+        return sum(counts.get(code, 0) for code in codes)
+
     def wait_for_errors(self, count: int, *codes: str) -> None:
-        """Wait until at least so many connections were closed for one of these reasons."""
         try:
-            wait_for(lambda: sum(self.status["errors"].get(code, 0) for code in codes) >= count)
+            wait_for(lambda: self.errors(*codes) >= count)
         except TimeoutError:
             raise AssertionError(f"expected {count} of {codes}: {self.status}") from None
 
@@ -88,13 +92,19 @@ class Subject:
         """It is no peer's, and would stay until the idle timeout."""
         assert self.daemon.ctl("drain")["ok"] and self.daemon.ctl("resume")["ok"]
 
+    def _is_at_baseline(self) -> bool:
+        """With a device's first connection, librdmacm makes a protection domain that it keeps."""
+        census = self.baseline.census
+        used = replace(self.baseline, census=replace(census, pd=census.pd + 1))
+        return self.holdings() in (self.baseline, used)
+
     def assert_at_baseline(self) -> None:
         self.wait_for_connections(0)
-        if self.holdings() == self.baseline:
+        if self._is_at_baseline():
             return
         self.close_datagram_queue()
         try:
-            wait_for(lambda: self.holdings() == self.baseline)
+            wait_for(self._is_at_baseline)
         except TimeoutError:
             raise AssertionError(f"expected {self.baseline}\n     got {self.holdings()}") from None
 

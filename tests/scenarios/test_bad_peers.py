@@ -47,8 +47,9 @@ def test_50_peers_send_and_never_receive(start_subject, server, client, options)
 
 BREACHES = [
     ("too-large", ["--private", hello(size=64), "--size", 65]),
-    ("too-large", ["--private", hello(size=SIZE), "--size", 3 * SIZE]),
-    ("too-large", ["--size", 65537]),
+    # These two overflow the buffer, which rxe reports as a failed operation, not as a wrong length.
+    ("transport", ["--private", hello(size=SIZE), "--size", 3 * SIZE]),
+    ("transport", ["--size", 65537]),
     ("too-large", ["--private", hello("write", ring=256), "--ring", 256, *RING, "--size", 65]),
     ("too-large", ["--private", hello("read", ring=64), "--first", descriptor(4096, 1, 65)]),
     ("remote-access", ["--private", hello("write", ring=64, rkey=7), "--ring", 64, *RING_ADDRESS]),

@@ -1,0 +1,1 @@
+"""`./dev soak`: one daemon, clients of every kind, and one fault after another."""
