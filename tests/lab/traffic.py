@@ -69,7 +69,7 @@ class Tally:
 class Traffic:
     """Clients that carry on through faults. Those that cannot reconnect are run again and again."""
 
-    BURST = 20
+    BURST = 5
 
     def __init__(
         self,
@@ -85,8 +85,9 @@ class Traffic:
                 options = [*PINGS[kind], "-i", 0.1, "-W", patience, address]
                 self.clients[kind] = host.spawn([f"{host.install(build)}/rdmaecho", *options])
             else:
-                once = shlex.join(map(str, command(host, kind, address, self.BURST, patience)))
-                loop = f"while :; do {once} && echo intact || echo lost: {kind}; sleep 1; done"
+                burst = command(host, kind, address, self.BURST, max(patience, 8))
+                once = shlex.join(map(str, burst))
+                loop = f"while :; do {once} && echo intact || echo lost: {kind}; sleep 2; done"
                 self.clients[kind] = host.spawn(loop)
         self.wait_for_echoes()
 

@@ -62,7 +62,7 @@ def test_message(start_subject, shim, refusal, server, client):
         error = refusal(*options, "-s", 4097, server.address)
         assert error["code"] == "too-large" and "limits.message is 4 KiB" in error["message"]
     assert not client.run(["verbs-client", "--size", 4097, server.address], check=False).json["ok"]
-    subject.wait_for_errors(1, "too-large")
+    subject.wait_for_errors(1, "too-large", "transport")
     subject.assert_survived()
 
 

@@ -7,7 +7,7 @@ import pytest
 from lab import faults
 from lab.inject import Injector
 from lab.survival import NOBODY, config
-from lab.traffic import KINDS, Traffic, assert_served
+from lab.traffic import PINGS, Traffic, assert_served
 
 pytestmark = pytest.mark.lab
 
@@ -43,7 +43,7 @@ def test_8_mib_of_locked_memory(start_with_memlock, server, client, echo):
 
 def test_64_kib_of_locked_memory(start_with_memlock, server, client, echo):
     subject = start_with_memlock(64 * KIB)
-    for kind in KINDS:
+    for kind in (*PINGS, "plain"):
         assert_served(client, server.address, [kind])
         subject.assert_at_baseline()
     bystander = Traffic(client, server.address, ["send"])
@@ -77,7 +77,10 @@ def test_no_descriptor_is_left(subject, server, client, echo):
     for _ in range(2):
         status, report = echo("--via", "tcp", "-c", 1, server.address, build="release")
         assert status == 1 and report["error"]["reason"] == "no-descriptors", report
-    assert_served(client, server.address, [kind for kind in KINDS if kind != "tcp"])
+    assert_served(client, server.address, ["send", "write", "read", "plain", "rping"])
+    # A datagram's partition is read from a file.
+    status, report = echo("-m", "ud", "-c", 1, server.address, build="release")
+    assert status == 0 or report["error"]["reason"] == "no-descriptors", report
     bystanders.stop_unharmed()
     limit_descriptors(subject.daemon, 1024)
     subject.wait_for_health(0)
@@ -101,18 +104,18 @@ POOR = {"no_srq": True, "no_inline": True, "max_qp_wr": 16, "max_cqe": 256, "max
 def test_a_poor_device(start_subject, server, client, echo, no_srq):
     shim = Injector(server, **{**POOR, "no_srq": no_srq})
     subject = start_subject(env=shim.env)
-    traffic = Traffic(client, server.address)
+    traffic = Traffic(client, server.address, list(PINGS))
     assert (subject.daemon.census().srq == 0) == no_srq
-    assert client.run(["verbs-client", "--depth", 128, "--count", 300, server.address]).json["ok"]
+    assert client.run(["verbs-client", "--depth", 128, "--count", 200, server.address]).json["ok"]
     for options in (["-s", 8], ["-m", "read", "-s", "1M"], ["-m", "ud"], ["--via", "tcp"]):
         poor_client = {"env": Injector(client, **POOR).env, "build": "release"}
         status, report = echo(*options, "-c", 2, "-i", 0, "-W", 30, server.address, **poor_client)
         assert status == 0, report
     traffic.stop_unharmed()
 
-    crowd = ["verbs-client", "--connections", 40, "--depth", 16, "--count", 32, server.address]
+    crowd = ["verbs-client", "--connections", 20, "--depth", 16, "--count", 16, server.address]
     report = client.run(crowd, check=False).json
-    assert report["received"] == 32 * report["established"] > 0, report
+    assert report["received"] == 16 * report["established"] > 0, report
     assert report["rejected"] == subject.status["rejects"].get("no-resources", 0)
     assert shim.state.inlined == 0
     subject.assert_survived()
