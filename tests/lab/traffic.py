@@ -82,7 +82,7 @@ class Traffic:
         self.clients: dict[str, Process] = {}
         for kind in kinds:
             if kind in PINGS:
-                options = [*PINGS[kind], "-i", 0.1, "-W", patience, address]
+                options = [*PINGS[kind], "-i", 0.2, "-W", patience, address]
                 self.clients[kind] = host.spawn([f"{host.install(build)}/rdmaecho", *options])
             else:
                 burst = command(host, kind, address, self.BURST, max(patience, 8))

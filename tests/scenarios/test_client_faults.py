@@ -114,15 +114,16 @@ LIES = [
     ("connect", "timeout", [], ["--no-answer"]),
     ("echo", "timeout", [], ["--accept", grant(), "--silent"]),
     ("echo", "corrupt", [], ["--accept", grant(device=b"\x1b[2J\xff"), "--flip"]),
-    ("echo", "protocol", ["-m", "write"], ["--accept", grant("write")]),
+    ("echo", "protocol", ["-m", "write", "-s", 0], ["--accept", grant("write", size=0)]),
 ]
 
 
 def test_it_checks_what_a_server_tells_it(server, client):
+    program = f"{client.install('release')}/rdmaecho"
     for port, (stage, code, options, lie) in enumerate(LIES, 20000):
         liar = ["naive-echo", "--server", "--depth", 1, "--size", 64, "--port", port, *lie]
         patience = 2 if code == "timeout" else 20
-        ping = ["rdmaecho", "-c", 1, "-s", 64, "-W", patience, "-p", port, *options, server.address]
+        ping = [program, "-c", 1, "-s", 64, "-W", patience, "-p", port, *options, server.address]
         with server.spawn(liar) as process:
             process.wait_for_output("listening")
             result = product.assert_no_report(client.run(ping, timeout=ENDS_WITHIN_S, check=False))

@@ -1,6 +1,7 @@
 """Each call fails in turn, over the real stack: no crash, no hang, no leak."""
 
 import itertools
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,11 +9,22 @@ import pytest
 from lab import faults, product, wait_for
 from lab.inject import Injector
 from lab.survival import config
-from lab.traffic import KINDS, PINGS, assert_served, command, corrupt_replies
+from lab.traffic import KINDS, assert_served, command, corrupt_replies
 
 pytestmark = pytest.mark.lab
 
 CALLS_MAX = 300
+# A sanitized program starts slowly, so where each call takes a new one, only every Nth is.
+SANITIZE_EVERY = int(os.environ.get("SANITIZE_EVERY", 10))
+# The others at least find freed memory spoilt.
+PERTURBED = {"MALLOC_PERTURB_": "165"}
+
+
+@pytest.fixture
+def build_for(machine, hosts):
+    for host in hosts:
+        host.install("release")
+    return lambda nth: "release" if nth % SANITIZE_EVERY else machine.build
 
 
 def in_turn(attempt, at_once=1):
@@ -28,15 +40,15 @@ def in_turn(attempt, at_once=1):
     raise AssertionError(f"the calls have no end: {failed}")
 
 
-def test_start_up(server, client):
+def test_start_up(server, client, build_for):
     """It ends with a message, or makes up for the failure and serves."""
-    server.install("release"), client.install("release")
 
     def attempt(nth):
         shim, port = Injector(server), 20000 + nth
         shim.fail(nth)
         listen = f'listen = ( {{ port = {port}; }}, {{ port = {port}; protocol = "tcp"; }} );'
-        daemon = product.Daemon(server, f"{listen} workers = 2;", env=shim.env)
+        env = {**shim.env, **PERTURBED}
+        daemon = product.Daemon(server, f"{listen} workers = 2;", env=env, build=build_for(nth))
         wait_for(lambda: not daemon.process.running or "healthy:" in daemon.log, f"call {nth}")
         failed = shim.failed
         shim.fail(0)
@@ -132,16 +144,15 @@ def test_a_device_that_comes_back(start_subject, server, client):
     subject.assert_at_baseline()
 
 
-@pytest.mark.parametrize("kind", PINGS)
-def test_the_client(subject, server, client, machine, kind):
-    """Sanitized in one mode only, for it starts slowly."""
-    build = machine.build if kind == "tcp" else "release"
-    ping = command(client, kind, server.address, 1, build=build)
+@pytest.mark.parametrize("kind", ["read", "ud", "tcp"])
+def test_the_client(subject, server, client, build_for, kind):
+    """These three make every call that the other modes do."""
 
     def attempt(nth):
+        ping = command(client, kind, server.address, 1, build=build_for(nth))
         shim = Injector(client)
         shim.fail(nth)
-        result = product.assert_no_report(client.run(ping, shim.env, check=False))
+        result = product.assert_no_report(client.run(ping, {**shim.env, **PERTURBED}, check=False))
         assert result.status in ((0, 1, 2) if shim.failed else (0,)), f"{shim.failed}: {result}"
         assert ("1 sent, 1 received" in result.stdout) == (result.status == 0), result
         assert result.stderr or not result.status, f"{shim.failed}: {result}"
