@@ -6,6 +6,9 @@ command_test() {
   need python3-pytest
   need_package
   command_build release asan
+  # One scenario runs the daemon under ThreadSanitizer; the rest is built only on request.
+  configure_build tsan
+  make_in tsan rdmaechod
   [[ " $* " != *' --build'[\ =]'tsan '* ]] || command_build tsan
   python -m pytest "$@"
 }

@@ -147,9 +147,11 @@ static enum reason explain(struct probe *probe, int error)
 	const struct addr_text who = addr_port_text(&probe->facts.address);
 	enum reason reason = REASON_DISCONNECTED;
 
-	if (error == ECONNREFUSED)
+	if (error == ECONNREFUSED) {
+		probe_enter(probe, STAGE_CONNECT);
 		return fault_set(&probe->fault, REASON_NO_LISTENER, "nobody listens on TCP %s",
 				 who.s);
+	}
 	if (!error || error == ECONNRESET)
 		return fault_set(&probe->fault, reason, "%s closed the connection", who.s);
 	if (error == ENETUNREACH)
