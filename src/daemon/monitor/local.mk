@@ -23,3 +23,10 @@ libdaemon_a_SOURCES += \
 	src/daemon/monitor/target.h \
 	src/daemon/monitor/watch.c \
 	src/daemon/monitor/watch.h
+
+if HAVE_CMOCKA
+check_PROGRAMS += tests/unit/test_monitor
+TESTS += tests/unit/test_monitor
+tests_unit_test_monitor_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
+tests_unit_test_monitor_LDADD = $(DAEMON_LIBS) $(CMOCKA_LIBS)
+endif

@@ -31,6 +31,7 @@ struct peer {
 	uint64_t pause; /* intervals from a failed check to the next; 0 after a good one */
 	uint64_t skips; /* how many of them are still to pass */
 	enum step step;
+	enum reason outage; /* what it last went down with */
 	uint32_t misses;
 	uint32_t large_misses; /* the latest of those misses that were of the large echo alone */
 	bool proven;	       /* this connection has passed a check */
@@ -60,6 +61,7 @@ static void check_failed(struct peer *peer, const struct fault *fault)
 		log_peer(LOG_WARNING, code, status->target.name, "peer %s is down: %s: %s",
 			 status->target.name, code, fault->message);
 		status->downs++;
+		peer->outage = fault->reason;
 	}
 	status->fault = *fault;
 	become(status, PEER_DOWN);
@@ -73,11 +75,11 @@ static void check_passed(struct peer *peer)
 {
 	const uint64_t idle_ns = probe_facts(peer->probe)->idle_timeout_s * NS_PER_S;
 	struct peer_status *status = &peer->status;
-	const char *code = reason_code(status->fault.reason);
+	const char *code = reason_code(peer->outage);
 
 	if (status->state == PEER_DOWN)
 		log_peer(LOG_NOTICE, code, status->target.name,
-			 "peer %s is up again after %" PRIu64 " s of %s", status->target.name,
+			 "peer %s is up again, %" PRIu64 " s after %s", status->target.name,
 			 (clock_ns() - status->since_ns) / NS_PER_S, code);
 	become(status, PEER_UP);
 	peer->step = STEP_RESTING;
