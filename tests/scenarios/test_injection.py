@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from lab.traffic import KINDS, assert_served, command, corrupt_replies
 pytestmark = pytest.mark.lab
 
 CALLS_MAX = 300
+ESSENTIAL = {"calloc", "mmap", "ibv_reg_mr", "ibv_post_send", "ibv_poll_cq", "ibv_req_notify_cq"}
 # A sanitized program starts slowly, so where each call takes a new one, only every Nth is.
 SANITIZE_EVERY = int(os.environ.get("SANITIZE_EVERY", 10))
 # The others at least find freed memory spoilt.
@@ -40,6 +42,12 @@ def in_turn(attempt, at_once=1):
     raise AssertionError(f"the calls have no end: {failed}")
 
 
+def in_turn_and_by_name(attempt, at_once=1):
+    """The number of polls varies from run to run, so counting can step over a call."""
+    for name in ESSENTIAL - in_turn(attempt, at_once):
+        assert attempt(1, name) == name
+
+
 def test_start_up(server, client, build_for):
     """It ends with a message, or makes up for the failure and serves."""
 
@@ -64,29 +72,27 @@ def test_start_up(server, client, build_for):
     assert in_turn(attempt, 2) >= {"calloc", "ibv_alloc_pd", "ibv_create_cq", "rdma_listen"}
 
 
-ESSENTIAL = {"calloc", "mmap", "ibv_reg_mr", "ibv_post_send", "ibv_poll_cq", "ibv_req_notify_cq"}
-
-
 @pytest.mark.parametrize("kind, no_srq", [*((kind, False) for kind in KINDS), ("send", True)])
 def test_connect_echo_and_close(start_subject, server, client, kind, no_srq):
     shim = Injector(server, no_srq=no_srq)
     subject = start_subject(config(idle_timeout=5), env=shim.env)
 
-    def attempt(nth):
-        shim.fail(nth)
+    def attempt(nth, only=""):
+        shim.fail(nth, only)
         result = client.run(command(client, kind, server.address, 1, patience=2), check=False)
         assert subject.daemon.process.running, f"{shim.failed}: {subject.daemon.log}"
         assert not corrupt_replies(result.stdout + result.stderr), result
         if kind != "ud":
             # Asking the daemon would make calls of its own.
-            wait_for(lambda: "VmPin:\t       0 kB" in server.read(f"/proc/{subject.daemon.pid}/status"))
+            status = f"/proc/{subject.daemon.pid}/status"
+            wait_for(lambda: re.search(r"VmPin:\s+0 kB", server.read(status)), f"call {nth}")
         failed = shim.failed
         shim.fail(0)
         if kind == "ud":
             subject.close_datagram_queue()
         return failed
 
-    assert in_turn(attempt) >= ESSENTIAL
+    in_turn_and_by_name(attempt)
     subject.assert_survived([kind])
 
 
@@ -148,15 +154,15 @@ def test_a_device_that_comes_back(start_subject, server, client):
 def test_the_client(subject, server, client, build_for, kind):
     """These three make every call that the other modes do."""
 
-    def attempt(nth):
+    def attempt(nth, only=""):
         ping = command(client, kind, server.address, 1, build=build_for(nth))
         shim = Injector(client)
-        shim.fail(nth)
+        shim.fail(nth, only)
         result = product.assert_no_report(client.run(ping, {**shim.env, **PERTURBED}, check=False))
         assert result.status in ((0, 1, 2) if shim.failed else (0,)), f"{shim.failed}: {result}"
         assert ("1 sent, 1 received" in result.stdout) == (result.status == 0), result
         assert result.stderr or not result.status, f"{shim.failed}: {result}"
         return shim.failed
 
-    assert in_turn(attempt, 2) >= ESSENTIAL
+    in_turn_and_by_name(attempt, 2)
     subject.assert_at_baseline()
