@@ -51,13 +51,18 @@ def test_the_link_goes_down_and_up(subject, server, client, fault):
 
 
 def test_an_address_is_removed_and_added_again(subject, server, client):
-    over_ipv6 = Traffic(client, server.address6, ["send", "ud", "tcp"])
+    over_ipv6 = Traffic(client, server.address6, ["send", "tcp"])
+    datagrams = Traffic(client, server.address6, ["ud"], patience=300)
     traffic = Traffic(client, server.address, list(PINGS), patience=2)
     with faults.address_removed(server):
         wait_for(lambda: traffic.tally("ud").troubles)
         over_ipv6.wait_for_echoes()
+        # A reply that cannot be sent fails the queue pair that all datagrams share. This ping is
+        # too patient to dial again, so it is answered only if that same one is back.
+        datagrams.wait_for_echoes(timeout=20)
     traffic.wait_for_echoes()
     traffic.stop()
+    datagrams.stop()
     over_ipv6.stop_unharmed()
     subject.assert_survived()
 
