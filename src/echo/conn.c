@@ -66,7 +66,7 @@ static void report(const struct conn *conn, enum reason reason)
 	if (!log_allowed(&responder->error_logs[reason], reason_code(reason)))
 		return;
 	if (conn->kind == MODE_UD)
-		log_line(LOG_NOTICE, "closed the datagram queue pair of %s port %u: %s: %s",
+		log_line(LOG_NOTICE, "the datagram queue pair of %s port %u failed: %s: %s",
 			 conn->local.device, conn->local.port, reason_code(reason),
 			 reason_summary(reason));
 	else
@@ -107,6 +107,61 @@ void conn_close(struct conn *conn, enum reason reason)
 		qp_to_error(conn->qp);
 }
 
+void conn_fail(struct conn *conn, enum reason reason)
+{
+	struct responder *responder = conn->lane->responder;
+
+	if (!conn->mode->restart) {
+		conn_close(conn, reason);
+	} else if (conn->state == CONN_LIVE) {
+		report(conn, reason);
+		conn->state = CONN_CONNECTING;
+		conn->pool->qp = NULL;
+		conn->broken = responder->any_broken = true;
+		timer_set(responder->reap, 0);
+	}
+}
+
+static void release_buffers(struct conn *conn)
+{
+	while (conn->sending.head)
+		echo_release(conn, queue_pop(&conn->sending));
+	while (conn->backlog.head)
+		echo_release(conn, queue_pop(&conn->backlog));
+}
+
+/* RESET empties the queues without completions, so the pool takes back all that it lent. */
+static void restart(struct conn *conn)
+{
+	struct fault fault = { 0 };
+
+	conn->broken = false;
+	if (qp_reset(conn->qp) || !cq_drain(conn->lane->cq)) {
+		conn_close(conn, REASON_OK);
+		return;
+	}
+	release_buffers(conn);
+	pool_recall(conn->pool);
+	conn->completed = conn->signalled = conn->posted;
+	if (conn->mode->restart(conn, &fault))
+		conn_close(conn, fault.reason);
+	else
+		conn_established(conn);
+}
+
+static void restart_broken(struct responder *responder)
+{
+	while (responder->any_broken) {
+		struct conn *conn = TAILQ_FIRST(&responder->awake);
+
+		while (conn && !conn->broken)
+			conn = TAILQ_NEXT(conn, watch_link);
+		responder->any_broken = conn;
+		if (conn)
+			restart(conn);
+	}
+}
+
 static void destroy_qp(struct conn *conn)
 {
 	task_join(conn->connect);
@@ -116,10 +171,7 @@ static void destroy_qp(struct conn *conn)
 
 static void free_conn(struct conn *conn)
 {
-	while (conn->sending.head)
-		echo_release(conn, queue_pop(&conn->sending));
-	while (conn->backlog.head)
-		echo_release(conn, queue_pop(&conn->backlog));
+	release_buffers(conn);
 	if (conn->mode->close)
 		conn->mode->close(conn);
 	lane_detach(conn->lane, conn);
@@ -173,6 +225,7 @@ void conn_reap(struct responder *responder, bool now)
 	do
 		count = reap_batch(responder, now);
 	while (now && !TAILQ_EMPTY(&responder->closing));
+	restart_broken(responder);
 	if (!TAILQ_EMPTY(&responder->closing))
 		timer_set(responder->reap, count == REAP_BATCH ? 0 : FLUSH_MS * NS_PER_MS);
 }

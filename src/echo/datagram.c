@@ -138,6 +138,21 @@ static void datagram_refresh(struct conn *conn)
 	}
 }
 
+/* One peer that cannot be reached fails the QP. The others know its number and key, so both stay.
+ */
+static enum reason datagram_restart(struct conn *conn, struct fault *fault)
+{
+	int error;
+
+	datagram_refresh(conn);
+	if (qp_to_init(conn->lane->home.device, conn->qp, &conn->local, conn->qkey, fault))
+		return fault->reason;
+	conn->pool->qp = conn->qp;
+	pool_post(conn->pool);
+	error = qp_start_datagrams(conn->qp);
+	return error ? fault_errno(fault, error, "restart the datagram queue pair") : REASON_OK;
+}
+
 static void datagram_close(struct conn *conn)
 {
 	datagram_refresh(conn);
@@ -150,5 +165,6 @@ const struct echo_mode datagram_mode = {
 	.receive = datagram_receive,
 	.sent = datagram_sent,
 	.refresh = datagram_refresh,
+	.restart = datagram_restart,
 	.close = datagram_close,
 };

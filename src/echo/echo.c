@@ -97,7 +97,7 @@ static void post_replies(struct conn *conn)
 			queue_push(&conn->sending, (struct buffer *)wr);
 	}
 	if (unlikely(error))
-		conn_close(conn, REASON_TRANSPORT);
+		conn_fail(conn, REASON_TRANSPORT);
 	else if (unlikely(conn->backlog.count > conn->allowance))
 		conn_close(conn, REASON_OVER_CREDIT);
 }
@@ -121,8 +121,8 @@ static struct buffer *buffer_of(const struct ibv_wc *wc)
 static bool on_unusual(struct conn *conn, const struct ibv_wc *wc)
 {
 	if (conn && wc->status != IBV_WC_SUCCESS) {
-		conn_close(conn, wc->status == IBV_WC_WR_FLUSH_ERR ? REASON_TRANSPORT
-								   : cq_status_reason(wc->status));
+		conn_fail(conn, wc->status == IBV_WC_WR_FLUSH_ERR ? REASON_TRANSPORT
+								  : cq_status_reason(wc->status));
 	} else if (conn && conn->state == CONN_CONNECTING && conn->id) {
 		/* The first request overtook the CM's last message, or that was lost. */
 		rdma_notify(conn->id, IBV_EVENT_COMM_EST);

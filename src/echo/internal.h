@@ -43,6 +43,8 @@ struct echo_mode {
 	void (*sent)(struct conn *conn, struct buffer *buffer);
 	/* What it remembers of peers may be out of date. */
 	void (*refresh)(struct conn *conn);
+	/* Takes a QP that has failed from RESET back to RTS. Without it a failure closes. */
+	enum reason (*restart)(struct conn *conn, struct fault *fault);
 	void (*close)(struct conn *conn);
 };
 
@@ -111,6 +113,7 @@ struct conn {
 	struct event *hangup;
 	struct task *connect;
 	enum mode kind;
+	bool broken;  /* it waits for its mode to restart it */
 	bool counted; /* in the ledger */
 	uint8_t rd_atomic;
 	uint32_t capacity; /* `size` when its buffers were chosen */
@@ -135,6 +138,7 @@ struct responder {
 	struct event *tick;
 	struct event *reap;
 	uint32_t ticks;
+	bool any_broken;
 	TAILQ_HEAD(, lane) lanes;
 	struct conn_list conns; /* in order of serial */
 	struct conn_list closing;
@@ -211,7 +215,10 @@ void conn_established(struct conn *conn);
 void conn_wake(struct conn *conn);
 /* Ends it, with REASON_OK if nothing is to be logged. It is freed later, from the loop. */
 void conn_close(struct conn *conn, enum reason reason);
-/* Frees the closed connections that are due, or with `now` all of them. */
+/* Its QP has failed. */
+void conn_fail(struct conn *conn, enum reason reason);
+/* Restarts the broken connections. Frees the closed ones that are due, or with `now` all of them.
+ */
 void conn_reap(struct responder *responder, bool now);
 
 struct lane *lane_of(const struct responder *responder, const struct device *device);

@@ -219,9 +219,9 @@ void lane_async(struct lane *lane, const struct async_event *event)
 		/* A completion may tell the cause; and the number may have passed to a new QP. */
 		cq_drain(lane->cq);
 		if (qp_state(conn->qp) != IBV_QPS_RTS)
-			conn_close(conn, event->type == IBV_EVENT_QP_ACCESS_ERR
-						 ? REASON_REMOTE_ACCESS
-						 : REASON_TRANSPORT);
+			conn_fail(conn, event->type == IBV_EVENT_QP_ACCESS_ERR
+						? REASON_REMOTE_ACCESS
+						: REASON_TRANSPORT);
 	} else if (event->object == cq_verbs(lane->cq)) {
 		/* It overflowed, and takes its QPs along. The next request opens the lane again. */
 		lane_close(lane, REASON_TRANSPORT);

@@ -93,6 +93,14 @@ static void arm(struct pool *pool)
 		pool->starved = true;
 }
 
+void pool_recall(struct pool *pool)
+{
+	pool->returned = NULL;
+	for (struct slab *slab = pool->newest; slab; slab = slab->older)
+		for (uint32_t i = 0; i < slab->count; i++)
+			pool_return(&slab->buffers[i]);
+}
+
 void pool_ran_low(struct pool *pool)
 {
 	const uint32_t step =

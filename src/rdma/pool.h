@@ -89,6 +89,9 @@ static inline void pool_post(struct pool *pool)
 	pool->returned = left;
 }
 
+/* Every buffer counts as returned: its QP was reset, and no holder has one. */
+void pool_recall(struct pool *pool);
+
 /* On IBV_EVENT_SRQ_LIMIT_REACHED. */
 void pool_ran_low(struct pool *pool);
 

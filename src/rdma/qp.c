@@ -170,6 +170,13 @@ void qp_to_error(struct ibv_qp *qp)
 	ibv_modify_qp(qp, &attr, IBV_QP_STATE);
 }
 
+int qp_reset(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };
+
+	return -ibv_modify_qp(qp, &attr, IBV_QP_STATE);
+}
+
 enum ibv_qp_state qp_state(struct ibv_qp *qp)
 {
 	struct ibv_qp_init_attr init;

@@ -69,6 +69,9 @@ void qp_shorten_rnr_timer(const struct device *device, struct ibv_qp *qp);
 /* Flushes all its work. */
 void qp_to_error(struct ibv_qp *qp);
 
+/* Drops all its work. */
+int qp_reset(struct ibv_qp *qp);
+
 /* Asks the device. */
 enum ibv_qp_state qp_state(struct ibv_qp *qp);
 const char *qp_state_name(enum ibv_qp_state state);
