@@ -37,7 +37,8 @@ def command(
         return [f"{programs}/verbs-client", *options, address]
     if kind == "rping":
         # It has no timeout of its own, and exits 0 if it is disconnected half way.
-        rping = f"timeout -s KILL {2 * patience} rping -c -V -v -S 100 -C {count} -a {address}"
+        limit = f"timeout --foreground -s KILL {2 * patience}"
+        rping = f"{limit} rping -c -V -v -S 100 -C {count} -a {address}"
         return ["sh", "-c", f'[ "$({rping} | grep -c "^ping data")" = {count} ]']
     return [f"{programs}/rdmaecho", *PINGS[kind], "-c", count, "-i", 0, "-W", patience, address]
 

@@ -79,7 +79,10 @@ def test_connect_echo_and_close(start_subject, server, client, kind, no_srq):
 
     def attempt(nth, only=""):
         shim.fail(nth, only)
-        result = client.run(command(client, kind, server.address, 1, patience=2), check=False)
+        with client.spawn(command(client, kind, server.address, 1, patience=2)) as peer:
+            # rping names its trouble, and then waits for ever.
+            wait_for(lambda: not peer.running or kind == "rping" and peer.stderr)
+        result = peer.wait()
         assert subject.daemon.process.running, f"{shim.failed}: {subject.daemon.log}"
         assert not corrupt_replies(result.stdout + result.stderr), result
         if kind != "ud":
