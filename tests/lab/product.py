@@ -13,7 +13,7 @@ from .host import TIMEOUT, Host, Result, wait_for
 PORT = 18507
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 # librdmacm keeps a protection domain of its own on each device. When the last device is closed
-# under it, the provider's 16 bytes for that are lost. Daemon.stop() allows no more than those.
+# under it, the provider's 16 bytes for that are lost. No more than those is allowed.
 PROVIDER_LEAKS = "leak:librxe-rdmav"
 
 _instances = itertools.count(1)
@@ -23,6 +23,18 @@ def assert_no_report(result: Result) -> Result:
     if SANITIZER_REPORT.search(result.stderr):
         raise AssertionError(f"a sanitizer's report: {result}")
     return result
+
+
+def allow_provider_leaks(host: Host) -> dict[str, str]:
+    path = f"{host.scratch}/leaks{next(_instances)}"
+    host.write(path, f"{PROVIDER_LEAKS}\n")
+    return {"LSAN_OPTIONS": f"suppressions={path}"}
+
+
+def assert_provider_leaks(result: Result, deletions: int) -> None:
+    leaked = re.findall(r"^ +\d+ +(\d+) librxe", result.stderr, re.MULTILINE)
+    if sum(map(int, leaked)) > 16 * deletions:
+        raise AssertionError(f"objects of the provider were not freed: {result}")
 
 
 def _program(host: Host, name: str, build: str | None) -> str:
@@ -67,8 +79,7 @@ class Daemon:
         self.control = control or f"{directory}/control.sock"
         self.stopped = False
         self.write_config(config)
-        host.write(f"{directory}/leaks", f"{PROVIDER_LEAKS}\n")
-        env = {"LSAN_OPTIONS": f"suppressions={directory}/leaks", **(env or {})}
+        env = {**allow_provider_leaks(host), **(env or {})}
         command = [_program(host, "rdmaechod", build), "-c", self.config_path]
         self.process = host.spawn([*prefix, *command, "--control", self.control, *args], env)
         self.pid = self.process.pid
@@ -118,9 +129,8 @@ class Daemon:
         with self.process:
             self.process.signal(signal.SIGCONT)
             result = assert_no_report(self.process.stop())
-        leaked = re.findall(r"^ +\d+ +(\d+) librxe", result.stderr, re.MULTILINE)
-        deletions = len(re.findall(r"device \S+ is gone", result.stderr))
-        if result.status or sum(map(int, leaked)) > 16 * deletions:
+        assert_provider_leaks(result, len(re.findall(r"device \S+ is gone", result.stderr)))
+        if result.status:
             raise AssertionError(f"the daemon did not end cleanly: {result}")
         return result
 

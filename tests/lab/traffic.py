@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .host import TIMEOUT, Host, Process, Result, wait_for
-from .product import assert_no_report
+from .product import allow_provider_leaks, assert_no_report, assert_provider_leaks
 
 SIZE = 4096
 PINGS: dict[str, tuple[object, ...]] = {
@@ -81,10 +81,11 @@ class Traffic:
         build: str = "release",
     ) -> None:
         self.clients: dict[str, Process] = {}
+        env = {} if build == "release" else allow_provider_leaks(host)
         for kind in kinds:
             if kind in PINGS:
                 options = [*PINGS[kind], "-i", 0.2, "-W", patience, address]
-                self.clients[kind] = host.spawn([f"{host.install(build)}/rdmaecho", *options])
+                self.clients[kind] = host.spawn([f"{host.install(build)}/rdmaecho", *options], env)
             else:
                 burst = command(host, kind, address, self.BURST, max(patience, 8))
                 once = shlex.join(map(str, burst))
@@ -124,6 +125,7 @@ class Traffic:
         tallies = {kind: self.tally(kind) for kind in self.clients}
         for kind, result in results.items():
             assert not tallies[kind].corrupt, f"wrong bytes: {result}"
+            assert_provider_leaks(result, result.stdout.count("[device-removed]"))
             assert kind not in PINGS or result.status in (0, 1), result
         return tallies
 
