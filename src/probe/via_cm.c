@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "probe/explain.h"
 #include "probe/internal.h"
 
 /* The status of a reject: the InfiniBand CM's reason, or for UD that of its SIDR reply. */
@@ -65,44 +66,83 @@ static bool is_iwarp(const struct place *place)
 	return place->endpoint.fabric == FABRIC_IWARP;
 }
 
-/* The CM has one errno for several causes; the routing table and the GIDs tell them apart. */
-static enum reason explain_route(struct probe *probe, int status)
+static enum reason port_is_down(struct probe *probe, const struct place *place)
+{
+	char interface[IF_NAMESIZE];
+
+	return explain_port_down(&place->endpoint, place->state,
+				 if_indextoname(place->ifindex, interface) ? interface : "",
+				 &probe->fault);
+}
+
+static enum reason no_route(struct probe *probe, int error)
 {
 	const struct addr_text to = addr_host_text(&probe->facts.address);
 	struct fault *fault = &probe->fault;
-	const struct place *place;
-	struct interface interface;
-	union addr source = { 0 };
-	const int error = probe_route(probe, &probe->facts.address, &source);
 
-	if (status == -ENOMEM || status == -EMFILE)
-		return fault_errno(fault, status, "resolve the route");
-	if (!any_place(probe, is_active))
-		return fault_set(fault, REASON_PORT_DOWN, "no RDMA port of this host is active");
 	if (error == -EADDRNOTAVAIL && probe->facts.source.sa.sa_family) {
 		fault_set(fault, REASON_USAGE, "the source %s is not an address of this host",
 			  addr_host_text(&probe->facts.source).s);
 		fault->local = true;
 		return REASON_USAGE;
 	}
-	if (error)
-		return fault_set(fault, REASON_NO_ROUTE, "no route to %s: %s", to.s,
-				 strerror(-error));
-	place = devices_place_of(probe->prober->devices, &source);
-	interface = interface_of(&source);
+	fault_set(fault, REASON_NO_ROUTE, "no route to %s: %s", to.s, strerror(-error));
+	return fault_advise(
+		fault,
+		"see 'ip route get %s'; give the RDMA interface an address in that subnet, or a route",
+		to.s);
+}
+
+static enum reason not_rdma_route(struct probe *probe, const char *interface)
+{
+	const struct addr_text to = addr_host_text(&probe->facts.address);
+
+	fault_set(&probe->fault, REASON_NOT_RDMA_ROUTE,
+		  "the route to %s leaves by %s, which has no RDMA device", to.s, interface);
+	return fault_advise(
+		&probe->fault,
+		"use the host's address on the RDMA network ('rdmaecho doctor' there lists it), or -I, or --via tcp; for Soft-RoCE: 'rdma link add rxe_%s type rxe netdev %s'",
+		interface, interface);
+}
+
+static enum reason no_neighbour(struct probe *probe, const char *interface)
+{
+	const struct addr_text to = addr_host_text(&probe->facts.address);
+
+	fault_set(&probe->fault, REASON_NO_NEIGHBOUR, "nobody answers for %s on %s", to.s,
+		  interface);
+	return fault_advise(
+		&probe->fault,
+		"check that %s, or the router to it, is up and in the VLAN of %s; see 'ip neigh show dev %s'",
+		to.s, interface, interface);
+}
+
+/* The CM has one errno for several causes; the routing table and the GIDs tell them apart. */
+static enum reason explain_route(struct probe *probe, int status)
+{
+	size_t count;
+	const struct place *places = devices_places(probe->prober->devices, &count), *place;
+	struct interface interface;
+	union addr source = { 0 };
+	const int error = probe_route(probe, &probe->facts.address, &source);
+
+	if (status == -ENOMEM || status == -EMFILE)
+		return fault_errno(&probe->fault, status, "resolve the route");
+	place = error ? NULL : devices_place_of(probe->prober->devices, &source);
 	if (place && !is_active(place))
-		return fault_set(fault, REASON_PORT_DOWN, "%s port %u, which leads to %s, is down",
-				 place->endpoint.device, place->endpoint.port, to.s);
+		return port_is_down(probe, place);
+	if (count && !any_place(probe, is_active))
+		return port_is_down(probe, &places[0]);
+	if (error)
+		return no_route(probe, error);
+	interface = interface_of(&source);
 	if (status == -ENODEV || (!place && !interface.infiniband && !any_place(probe, is_iwarp)))
-		return fault_set(fault, REASON_NOT_RDMA_ROUTE,
-				 "the route to %s leaves by %s, which has no RDMA device", to.s,
-				 interface.name);
+		return not_rdma_route(probe, interface.name);
 	if (probe->id && probe->id->verbs && interface.infiniband)
-		return fault_set(fault, REASON_NO_ROUTE,
-				 "the subnet manager gives no path to %s: %s", to.s,
-				 strerror(-status));
-	return fault_set(fault, REASON_NO_NEIGHBOUR, "nobody answers for %s on %s", to.s,
-			 interface.name);
+		return fault_set(&probe->fault, REASON_NO_ROUTE,
+				 "the subnet manager gives no path to %s: %s",
+				 addr_host_text(&probe->facts.address).s, strerror(-status));
+	return no_neighbour(probe, interface.name);
 }
 
 enum reason via_cm_timed_out(struct probe *probe)

@@ -1,0 +1,201 @@
+#include "client/doctor/plan.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#define PATIENCE_MIN_NS (2500 * NS_PER_MS)
+#define PATIENCE_MAX_NS (6 * NS_PER_S)
+
+enum {
+	SMALL_ECHOES = 3,
+	LOSS_DATAGRAMS = 1000,
+	LOSS_DEPTH = 64,
+	FULL_DATAGRAMS = 8,
+	SWEEP_TOP = 64 * 1024,
+	MTU_MAX = 4096,
+	NARROW_STEPS = 24, /* two rounds take 2048 bytes down to SIZE_GRAIN */
+	NARROW_DEPTH = 4,
+	NS_PER_BYTE = 1000, /* of extra patience for a large echo */
+	DISCARD_PORT = 9,
+};
+
+uint64_t plan_patience(const struct facts *facts)
+{
+	const struct trial_facts *small = &facts->trials[TRIAL_SMALL];
+	const uint64_t seen = 8 * small->fastest_ns + 2 * small->probe.stage_ns[STAGE_CONNECT];
+
+	return PATIENCE_MIN_NS + (small->intact ? MIN(seen, PATIENCE_MAX_NS - PATIENCE_MIN_NS) : 0);
+}
+
+static void add_size(struct trial_plan *plan, uint32_t size)
+{
+	plan->sizes[plan->size_count++] = size;
+	plan->options.size = size;
+}
+
+static bool plan_small(const struct facts *facts, struct trial_plan *plan)
+{
+	plan->repeats = SMALL_ECHOES;
+	add_size(plan, SMALL_SIZE);
+	return true;
+}
+
+static bool plan_contact(const struct facts *facts, struct trial_plan *plan)
+{
+	/* Nothing is measured yet; ARP alone takes 3 s to give up. */
+	if (facts->trials[TRIAL_SMALL].state == TRIAL_NOT_RUN) {
+		plan->options.timeout_ns = 5 * NS_PER_S;
+		plan->options.reply_timeout_ns = 4 * NS_PER_S;
+	}
+	plan->options.tos = 0;
+	return plan_small(facts, plan);
+}
+
+static bool plan_kernel(const struct facts *facts, struct trial_plan *plan)
+{
+	plan->options.port = DISCARD_PORT;
+	return facts->asked.via == VIA_CM && plan_small(facts, plan) &&
+	       facts->trials[TRIAL_SMALL].fault.stage == STAGE_CONNECT;
+}
+
+static bool plan_twin(const struct facts *facts, struct trial_plan *plan)
+{
+	const struct address_facts *twin = facts_twin(facts, facts_source(facts));
+
+	if (!twin || facts->asked.via != VIA_CM)
+		return false;
+	plan->options.source = twin->address;
+	plan->options.interface[0] = '\0';
+	plan->options.pin = PIN_NONE;
+	return plan_small(facts, plan);
+}
+
+static bool plan_class(const struct facts *facts, struct trial_plan *plan)
+{
+	plan->options.tos = facts->asked.tos;
+	return facts->asked.tos && plan_small(facts, plan);
+}
+
+/* Datagrams need the CM, which can be aimed at the two GIDs of a path that was made by hand. */
+static bool use_datagrams(const struct facts *facts, struct trial_plan *plan)
+{
+	const struct probe_facts *path = &facts->trials[TRIAL_SMALL].probe;
+	const union addr remote = addr_from_in6(path->remote.gid);
+	struct probe_options *options = &plan->options;
+
+	options->mode = MODE_UD;
+	if (options->via == VIA_CM)
+		return path->local.fabric != FABRIC_IWARP;
+	options->via = VIA_CM;
+	options->family = AF_UNSPEC;
+	options->source = addr_from_in6(path->local.gid);
+	options->interface[0] = '\0';
+	options->pin = options->remote_pin = PIN_NONE;
+	text_format(options->host, sizeof(options->host), "%s", addr_host_text(&remote).s);
+	return path->local.fabric == FABRIC_ROCE_V2 && path_routable(&path->local);
+}
+
+static bool plan_loss(const struct facts *facts, struct trial_plan *plan)
+{
+	plan->repeats = LOSS_DATAGRAMS;
+	plan->options.depth = LOSS_DEPTH;
+	add_size(plan, SMALL_SIZE);
+	return use_datagrams(facts, plan);
+}
+
+static bool size_is_asked(const struct facts *facts, enum mode mode)
+{
+	return facts->asked.mode == mode && facts->asked.size != PROBE_SIZE_DEFAULT;
+}
+
+static bool plan_full_datagrams(const struct facts *facts, struct trial_plan *plan)
+{
+	plan->repeats = plan->options.depth = FULL_DATAGRAMS;
+	add_size(plan, size_is_asked(facts, MODE_UD) ? facts->asked.size : PROBE_SIZE_DEFAULT);
+	return facts->trials[TRIAL_LOSS].intact && use_datagrams(facts, plan);
+}
+
+static bool plan_sweep(const struct facts *facts, enum mode mode, struct trial_plan *plan)
+{
+	const uint32_t limit = facts->trials[TRIAL_SMALL].probe.size_limit;
+	const uint32_t top = size_is_asked(facts, mode) ? facts->asked.size : MIN(limit, SWEEP_TOP);
+
+	plan->options.mode = mode;
+	plan->options.reply_timeout_ns += (uint64_t)top * NS_PER_BYTE;
+	for (uint64_t size = SMALL_SIZE; size < top; size *= size < MTU_MAX ? 2 : 4)
+		add_size(plan, (uint32_t)size);
+	add_size(plan, top);
+	return true;
+}
+
+static bool plan_send(const struct facts *facts, struct trial_plan *plan)
+{
+	return plan_sweep(facts, MODE_SEND, plan);
+}
+
+static bool plan_write(const struct facts *facts, struct trial_plan *plan)
+{
+	return plan_sweep(facts, MODE_WRITE, plan);
+}
+
+static bool plan_read(const struct facts *facts, struct trial_plan *plan)
+{
+	return plan_sweep(facts, MODE_READ, plan);
+}
+
+/* Both bounds are sent again, so that a host that died and a passing stall are no black hole. */
+static bool plan_narrow(const struct facts *facts, struct trial_plan *plan)
+{
+	const struct trial_facts *hole = facts_black_hole(facts);
+	uint32_t step;
+
+	if (!hole || hole->next <= hole->largest)
+		return false;
+	step = howmany(hole->next - hole->largest, NARROW_STEPS * SIZE_GRAIN) * SIZE_GRAIN;
+	plan->options.mode = hole->mode;
+	plan->options.depth = NARROW_DEPTH;
+	for (uint32_t size = hole->largest; size < hole->next; size += step)
+		add_size(plan, size);
+	add_size(plan, hole->next);
+	return true;
+}
+
+/* Its reply is a longer packet than the shortest SEND that vanished, and its request is not. */
+static bool plan_back(const struct facts *facts, struct trial_plan *plan)
+{
+	const struct trial_facts *hole = facts_black_hole(facts);
+
+	if (!hole || hole->mode != MODE_SEND || hole->next - hole->largest > SIZE_GRAIN)
+		return false;
+	plan->options.mode = MODE_WRITE;
+	add_size(plan, SMALL_SIZE / 2);
+	add_size(plan, hole->largest);
+	return true;
+}
+
+static bool (*const planners[TRIAL_COUNT])(const struct facts *facts, struct trial_plan *plan) = {
+	[TRIAL_SMALL] = plan_contact,	  [TRIAL_KERNEL] = plan_kernel,
+	[TRIAL_TWIN] = plan_twin,	  [TRIAL_CLASS] = plan_class,
+	[TRIAL_LOSS] = plan_loss,	  [TRIAL_SEND] = plan_send,
+	[TRIAL_WRITE] = plan_write,	  [TRIAL_READ] = plan_read,
+	[TRIAL_UD] = plan_full_datagrams, [TRIAL_NARROW] = plan_narrow,
+	[TRIAL_BACK] = plan_back,
+};
+
+bool plan_trial(const struct facts *facts, enum trial_id id, struct trial_plan *plan)
+{
+	const union addr *address = &facts->trials[TRIAL_SMALL].probe.address;
+	struct probe_options *options = &plan->options;
+
+	*plan = (struct trial_plan){ .options = facts->asked, .repeats = 1 };
+	options->mode = MODE_SEND;
+	options->timeout_ns = options->reply_timeout_ns = plan_patience(facts);
+	plan->again_ns = options->timeout_ns * 3 / 10;
+	/* A class that is dropped would hide all else. */
+	if (facts->trials[TRIAL_CLASS].state != TRIAL_PASSED)
+		options->tos = 0;
+	/* A name may resolve differently each time. */
+	if (address->sa.sa_family)
+		text_format(options->host, sizeof(options->host), "%s", addr_host_text(address).s);
+	return planners[id](facts, plan);
+}

@@ -1,0 +1,23 @@
+#include "probe/explain.h"
+
+enum reason explain_port_down(const struct endpoint *port, enum ibv_port_state state,
+			      const char *interface, struct fault *fault)
+{
+	if (port->fabric == FABRIC_IB && (state == IBV_PORT_INIT || state == IBV_PORT_ARMED)) {
+		fault_set(fault, REASON_PORT_DOWN,
+			  "%s port %u has a link, and waits for a subnet manager", port->device,
+			  port->port);
+		return fault_advise(
+			fault,
+			"start one on a switch or on one host ('systemctl start opensm'); 'sminfo' shows it");
+	}
+	fault_set(fault, REASON_PORT_DOWN, "%s port %u is down", port->device, port->port);
+	if (interface[0])
+		return fault_advise(
+			fault,
+			"run 'ip link set %s up'; if 'ip link show %s' says NO-CARRIER, check the cable and the switch port",
+			interface, interface);
+	return fault_advise(
+		fault, "check the cable and the switch port; 'rdma link show %s/%u' has its state",
+		port->device, port->port);
+}
