@@ -82,15 +82,29 @@ class Traffic:
     ) -> None:
         self.clients: dict[str, Process] = {}
         env = {} if build == "release" else allow_provider_leaks(host)
+
+        def ping(kind: str) -> Process:
+            options = [*PINGS[kind], "-i", 0.2, "-W", patience, address]
+            return host.spawn([f"{host.install(build)}/rdmaecho", *options], env)
+
+        def connected(kind: str) -> bool:
+            """On a busy machine, an impatient ping can give up its first connect."""
+            client = self.clients[kind]
+            if client.running or patience >= PATIENCE_S:
+                return not client.running or bool(client.stdout)
+            self.clients[kind] = ping(kind)
+            return False
+
         for kind in kinds:
             if kind in PINGS:
-                options = [*PINGS[kind], "-i", 0.2, "-W", patience, address]
-                self.clients[kind] = host.spawn([f"{host.install(build)}/rdmaecho", *options], env)
+                self.clients[kind] = ping(kind)
             else:
                 burst = command(host, kind, address, self.BURST, max(patience, 8))
                 once = shlex.join(map(str, burst))
                 loop = f"while :; do {once} && echo intact || echo lost: {kind}; sleep 2; done"
                 self.clients[kind] = host.spawn(loop)
+        for kind in PINGS.keys() & kinds:
+            wait_for(lambda: connected(kind), f"the {kind} client to connect")
         self.wait_for_echoes()
 
     def _echoes(self, output: str) -> int:

@@ -56,7 +56,7 @@ def test_one_of_two_devices_goes_and_the_other_serves_on(subject, server, client
     bystanders = Traffic(client, server.address)
     with faults.second_rail(server, client) as (second, _):
         subject.wait_for_health(0, "rxe1", NOTICED_S)
-        victims = Traffic(client, second, list(PINGS), patience=1)
+        victims = Traffic(client, second, list(PINGS), patience=2)
         for _ in range(3):
             faults.delete_device(server, "rxe1", NOTICED_S)
             subject.wait_for_health(1, "rxe1 port 1 is gone")
