@@ -101,7 +101,7 @@ static enum reason datagram_receive(struct conn *conn, struct buffer *buffer,
 	}
 	way->references++;
 	buffer->attachment = way;
-	reply_with(buffer, IBV_WR_SEND_WITH_IMM, length, 0);
+	reply_with(buffer, IBV_WR_SEND_WITH_IMM, length);
 	buffer->send_sge.addr = (uintptr_t)buffer->data + GRH_SIZE;
 	buffer->send.imm_data = wc->imm_data | htobe32(UD_REPLY);
 	buffer->send.wr.ud.ah = way->ah;

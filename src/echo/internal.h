@@ -32,13 +32,16 @@ struct buffer_queue {
 	uint32_t count;
 };
 
-/* One way of echoing. All but `receive` may be NULL. */
+/* One way of echoing. It has `receive` or `receive_run`; the rest may be NULL. */
 struct echo_mode {
 	uint32_t request_size; /* if a request is not the message itself */
 	enum reason (*open)(struct conn *conn, struct fault *fault);
 	/* Takes `buffer` whatever it returns: it queues a reply in the backlog, or gives it back.
 	 */
 	enum reason (*receive)(struct conn *conn, struct buffer *buffer, const struct ibv_wc *wc);
+	/* The same for all the requests in a row on `conn`. Returns the completion after them. */
+	const struct ibv_wc *(*receive_run)(struct conn *conn, const struct ibv_wc *wc,
+					    const struct ibv_wc *end);
 	/* The device is done with `buffer`. By default it goes back to its pool. */
 	void (*sent)(struct conn *conn, struct buffer *buffer);
 	/* What it remembers of peers may be out of date. */
@@ -103,6 +106,7 @@ struct conn {
 	uint32_t credits;
 	bool touched; /* by the batch of completions being handled */
 	bool asleep;
+	bool backlog_is_inline; /* all of it, for certain */
 	void *mode_state;
 	struct conn *next_in_bucket;
 
@@ -164,6 +168,13 @@ static inline void queue_push(struct buffer_queue *queue, struct buffer *buffer)
 	queue->count++;
 }
 
+/* Of a queue that is not empty. */
+static inline struct ibv_send_wr *queue_last(const struct buffer_queue *queue)
+{
+	return (struct ibv_send_wr *)(void *)((char *)queue->tail -
+					      offsetof(struct ibv_send_wr, next));
+}
+
 static inline struct buffer *queue_pop(struct buffer_queue *queue)
 {
 	struct ibv_send_wr *first = queue->head;
@@ -178,12 +189,11 @@ static inline struct buffer *queue_pop(struct buffer_queue *queue)
 }
 
 /* Makes the buffer's send carry its first `length` bytes. An empty message has no SGE. */
-static inline void reply_with(struct buffer *buffer, enum ibv_wr_opcode opcode, uint32_t length,
-			      uint32_t inline_size)
+static inline void reply_with(struct buffer *buffer, enum ibv_wr_opcode opcode, uint32_t length)
 {
 	buffer->send.opcode = opcode;
 	buffer->send.num_sge = length > 0;
-	buffer->send.send_flags = length - 1 < inline_size ? IBV_SEND_INLINE : 0;
+	buffer->send.send_flags = 0;
 	buffer->send_sge.length = length;
 }
 

@@ -77,7 +77,7 @@ static void close_chunks(struct conn *conn)
 static void transfer(struct conn *conn, struct buffer *chunk, enum ibv_wr_opcode opcode,
 		     const struct remote_memory *remote)
 {
-	reply_with(chunk, opcode, (uint32_t)remote->length, 0);
+	reply_with(chunk, opcode, (uint32_t)remote->length);
 	chunk->send.wr.rdma.remote_addr = remote->address;
 	chunk->send.wr.rdma.rkey = remote->rkey;
 	queue_push(&conn->backlog, chunk);
@@ -208,7 +208,7 @@ static void rping_sent(struct conn *conn, struct buffer *buffer)
 		 */
 		struct buffer *request = queue_pop(&pull->requests);
 
-		reply_with(request, IBV_WR_SEND, WIRE_DESCRIPTOR, 0);
+		reply_with(request, IBV_WR_SEND, WIRE_DESCRIPTOR);
 		queue_push(&conn->backlog, request);
 	}
 }

@@ -9,7 +9,7 @@
 #include "rdma/device.h"
 
 enum {
-	CQ_BATCH = 32
+	CQ_BATCH = 64
 };
 
 struct poller;

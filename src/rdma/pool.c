@@ -17,7 +17,7 @@ void buffer_init(struct buffer *buffer, uint8_t *data, uint32_t size, uint32_t l
 	const struct ibv_sge sge = { .addr = (uintptr_t)data, .length = size, .lkey = lkey };
 
 	*buffer = (struct buffer){
-		.send = { .sg_list = &buffer->send_sge, .num_sge = 1 },
+		.send = { .wr_id = WR_SEND, .sg_list = &buffer->send_sge, .num_sge = 1 },
 		.send_sge = sge,
 		.receive = { .wr_id = (uintptr_t)buffer | WR_RECEIVE,
 			     .sg_list = &buffer->receive_sge,
@@ -120,6 +120,7 @@ static void shrink(struct pool *pool)
 	uint32_t keeping = 0;
 	struct slab *newest = NULL;
 
+	pool->retiring = false;
 	for (struct slab **link = &pool->newest; *link;) {
 		struct slab *slab = *link;
 
@@ -129,10 +130,11 @@ static void shrink(struct pool *pool)
 		}
 		if (!slab->retiring && !keeping++)
 			newest = slab;
+		pool->retiring |= slab->retiring;
 		link = &slab->older;
 	}
 	if (++pool->calm_ticks > CALM_TICKS && keeping > 1)
-		newest->retiring = true;
+		pool->retiring = newest->retiring = true;
 }
 
 void pool_tick(struct pool *pool, uint32_t held)

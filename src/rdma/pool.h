@@ -53,7 +53,8 @@ struct pool {
 	uint32_t count;
 	uint32_t capacity;
 	uint32_t calm_ticks;
-	bool starved; /* it ran low and could not grow */
+	bool retiring; /* one of its slabs is */
+	bool starved;  /* it ran low and could not grow */
 };
 
 /* With `wanted` buffers, or as few as one if memory is short. Call pool_post() next. */
@@ -74,6 +75,18 @@ static inline void pool_return(struct buffer *buffer)
 	}
 	buffer->receive.next = slab->pool->returned;
 	slab->pool->returned = &buffer->receive;
+}
+
+/* The same for a chain of sends whose receives are linked too, from `last` back to `first`. */
+static inline void pool_return_chain(struct pool *pool, struct buffer *first, struct buffer *last)
+{
+	if (unlikely(pool->retiring)) {
+		for (struct ibv_send_wr *wr = &first->send; wr; wr = wr->next)
+			pool_return((struct buffer *)wr);
+		return;
+	}
+	first->receive.next = pool->returned;
+	pool->returned = &last->receive;
 }
 
 /* Posts the returned buffers as one chain. What the device does not take waits for the next. */
