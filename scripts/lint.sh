@@ -24,7 +24,7 @@ lint_tidy() {
 
 lint_shell() { sources dev .ci/run '*.sh' '*.bash' '*.postrm' tests/lab/guest/{init,setup} | xargs shellcheck; }
 
-lint_types() { python -m mypy --strict --cache-dir build/mypy tests/lab tests/bench; }
+lint_types() { python -m mypy --strict --cache-dir build/mypy tests/lab tests/soak tests/bench; }
 
 command_lint() {
   local linter status=0

@@ -32,7 +32,7 @@ inject_so_LDFLAGS = -shared
 inject_so_LDADD =
 
 EXTRA_DIST += dev scripts pytest.ini .clang-format .clang-tidy tests/demo.sh tests/conftest.py \
-	tests/bench tests/fuzz tests/lab tests/scenarios
+	tests/bench tests/fuzz tests/lab tests/scenarios tests/soak
 
 dist-hook:
 	rm -rf $(distdir)/tests/*/__pycache__
