@@ -43,13 +43,13 @@ def test_faults_before_the_first_echo(subject, server, client):
         assert errors() == each(("connect", "timeout"), tcp=("route", "timeout"))
     with faults.drop(server, faults.ROCE_DATA) as swallowed:
         assert errors() == each(("echo", "timeout"))
+    subject.daemon.process.signal(signal.SIGSTOP)
+    assert {code for _, code in errors().values()} == {"timeout"}
+    subject.daemon.process.signal(signal.SIGCONT)
     with faults.no_arp(server, client) as unanswered:
         found = errors()
         assert found == each(("route", "no-neighbour"), tcp=found["tcp"])
     assert filtered.hit and swallowed.hit and unanswered.hit
-    subject.daemon.process.signal(signal.SIGSTOP)
-    assert {code for _, code in errors().values()} == {"timeout"}
-    subject.daemon.process.signal(signal.SIGCONT)
     subject.reload(idle_timeout=5)
     subject.assert_survived()
 
