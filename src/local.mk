@@ -72,6 +72,8 @@ librdma_a_SOURCES = \
 	src/rdma/qp.h
 
 libprobe_a_SOURCES = \
+	src/probe/explain.c \
+	src/probe/explain.h \
 	src/probe/flight.c \
 	src/probe/internal.h \
 	src/probe/probe.c \

@@ -1,6 +1,8 @@
 #include "base/addr.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
+#include <errno.h>
 #include <netdb.h>
 #include <string.h>
 
@@ -81,6 +83,33 @@ int addr_split(const char *text, char *host, size_t host_size, uint16_t *port)
 		return -EINVAL;
 	}
 	return copy_part(host, host_size, start, length);
+}
+
+void addr_join(const char *host, uint16_t port, char *text, size_t size)
+{
+	if (!port)
+		text_format(text, size, "%s", host);
+	else if (strchr(host, ':'))
+		text_format(text, size, "[%s]:%u", host, port);
+	else
+		text_format(text, size, "%s:%u", host, port);
+}
+
+int addr_normalize_host(char *host, size_t size)
+{
+	union addr address;
+
+	if (!addr_parse(host, 0, &address)) {
+		text_format(host, size, "%s", addr_host_text(&address).s);
+		return 0;
+	}
+	for (char *at = host; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
+	if (!isalnum((unsigned char)host[0]) ||
+	    host[strspn(host, "abcdefghijklmnopqrstuvwxyz0123456789-._")])
+		return -EINVAL;
+	/* The resolver would read "10.1" and "010.0.0.1" as other addresses. */
+	return host[strspn(host, "0123456789.")] ? 0 : -EINVAL;
 }
 
 int addr_parse_with_port(const char *text, uint16_t default_port, union addr *addr)
@@ -197,11 +226,9 @@ struct addr_text addr_host_text(const union addr *addr)
 
 struct addr_text addr_port_text(const union addr *addr)
 {
-	const bool brackets = addr->sa.sa_family == AF_INET6;
 	struct addr_text text;
 
-	text_format(text.s, sizeof(text.s), "%s%s%s:%u", brackets ? "[" : "",
-		    addr_host_text(addr).s, brackets ? "]" : "", addr_port(addr));
+	addr_join(addr_host_text(addr).s, addr_port(addr), text.s, sizeof(text.s));
 	return text;
 }
 

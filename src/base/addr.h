@@ -43,6 +43,12 @@ int addr_parse(const char *text, uint16_t port, union addr *addr);
 /* Splits HOST, HOST:PORT, V6, [V6] or [V6]:PORT. `*port` stays if none is given. */
 int addr_split(const char *text, char *host, size_t host_size, uint16_t *port);
 
+/* The reverse of addr_split(); port 0 is left out. */
+void addr_join(const char *host, uint16_t port, char *text, size_t size);
+
+/* Gives a name or a numeric address its one spelling, in place. -EINVAL if it is neither. */
+int addr_normalize_host(char *host, size_t size);
+
 /* addr_split(), then addr_parse(). */
 int addr_parse_with_port(const char *text, uint16_t default_port, union addr *addr);
 

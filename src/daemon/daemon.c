@@ -109,8 +109,14 @@ void daemon_review(struct daemon *daemon)
 	health_update(daemon->health, trouble);
 }
 
+static void call_refresh(struct responder *responder, void *unused)
+{
+	responder_refresh(responder);
+}
+
 static void on_scanned(void *daemon)
 {
+	daemon_each(daemon, call_refresh, NULL);
 	daemon_review(daemon);
 }
 

@@ -127,7 +127,7 @@ static enum reason datagram_open(struct conn *conn, struct fault *fault)
 				: fault_errno(fault, -ENOMEM, "allocate the address cache");
 }
 
-/* A handle holds the neighbour's MAC address and the allow list's verdict, and both can change. */
+/* A handle holds our GID, the neighbour's MAC address and the allow list's verdict: all change. */
 static void datagram_refresh(struct conn *conn)
 {
 	struct cache *cache = conn->mode_state;
@@ -138,8 +138,7 @@ static void datagram_refresh(struct conn *conn)
 	}
 }
 
-/* One peer that cannot be reached fails the QP. The others know its number and key, so both stay.
- */
+/* One unreachable peer fails the QP. The others know its number and key, so both stay. */
 static enum reason datagram_restart(struct conn *conn, struct fault *fault)
 {
 	int error;

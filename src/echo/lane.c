@@ -152,10 +152,11 @@ enum reason lane_attach(struct lane *lane, struct conn *conn, uint32_t size, str
 	/* Sharing counts on the sender to wait when the pool is empty for a moment. */
 	const bool shared = device->attr.max_srq > 0 && path_has_rnr_retry(device->transport) &&
 			    conn->kind != MODE_UD;
+	const enum reason reason =
+		(shared ? attach_shared : attach_private)(lane, conn, size, fault);
 
-	if (shared ? attach_shared(lane, conn, size, fault)
-		   : attach_private(lane, conn, size, fault))
-		return fault->reason;
+	if (!conn->share)
+		return reason;
 	conn->share->users++;
 	conn->pool = conn->share->pool;
 	return REASON_OK;

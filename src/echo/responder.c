@@ -183,6 +183,14 @@ void responder_remove_device(struct responder *responder, const struct device *d
 		lane_close(lane, REASON_DEVICE_REMOVED);
 }
 
+void responder_refresh(struct responder *responder)
+{
+	/* Those that have something to refresh never sleep. */
+	list_for_each(conn, &responder->awake, watch_link)
+		if (conn->mode->refresh)
+			conn->mode->refresh(conn);
+}
+
 void responder_async(struct responder *responder, const struct device *device,
 		     const struct async_event *event)
 {

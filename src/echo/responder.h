@@ -66,6 +66,8 @@ void responder_set_policy(struct responder *responder, const struct policy *poli
 enum reason responder_add_device(struct responder *responder, struct device *device,
 				 struct fault *fault);
 void responder_remove_device(struct responder *responder, const struct device *device);
+/* After addresses or devices have changed: forgets what it knew of the ways to its peers. */
+void responder_refresh(struct responder *responder);
 void responder_async(struct responder *responder, const struct device *device,
 		     const struct async_event *event);
 

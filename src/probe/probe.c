@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "probe/internal.h"
 
-/* Long enough for the CM to send its request twice, and for RC to run out of retries. */
+/* Long enough for the CM to send its request twice, and for an adapter to run out of retries. */
 #define DEFAULT_TIMEOUT_NS (6 * NS_PER_S)
 
 void probe_options_init(struct probe_options *options)

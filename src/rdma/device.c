@@ -155,9 +155,24 @@ static bool first_match(const char *pattern, char *name, size_t size)
 	return any;
 }
 
+enum reason device_explain_hidden(const char *name, const char *uverbs, struct fault *fault)
+{
+	char node[DEVICE_NAME_MAX + 16];
+
+	if (access(text_format(node, sizeof(node), "/dev/infiniband/%s", uverbs), R_OK | W_OK))
+		fault_set(fault, REASON_NO_DEVICE_NODE,
+			  "the kernel has %s, but %s cannot be opened: %s", name, node,
+			  strerror(errno));
+	else
+		fault_set(fault, REASON_NO_PROVIDER,
+			  "the kernel has %s, but libibverbs cannot open it", name);
+	fault->local = true;
+	return fault->reason;
+}
+
 enum reason device_explain_absence(struct fault *fault)
 {
-	char device[DEVICE_NAME_MAX], verbs[DEVICE_NAME_MAX], node[DEVICE_NAME_MAX + 16];
+	char device[DEVICE_NAME_MAX], verbs[DEVICE_NAME_MAX];
 
 	if (!first_match("/sys/class/infiniband/*", device, sizeof(device)))
 		fault_set(fault, REASON_NO_DEVICE, "this host has no RDMA device");
@@ -166,13 +181,8 @@ enum reason device_explain_absence(struct fault *fault)
 			  "the kernel has %s, but ib_uverbs is not loaded", device);
 	else if (!first_match("/sys/class/infiniband_verbs/uverbs*", verbs, sizeof(verbs)))
 		fault_set(fault, REASON_NO_DEVICE, "%s is being added or removed", device);
-	else if (access(text_format(node, sizeof(node), "/dev/infiniband/%s", verbs), R_OK | W_OK))
-		fault_set(fault, REASON_NO_DEVICE_NODE,
-			  "the kernel has %s, but %s cannot be opened: %s", device, node,
-			  strerror(errno));
 	else
-		fault_set(fault, REASON_NO_PROVIDER,
-			  "the kernel has %s, but libibverbs cannot open it", device);
+		device_explain_hidden(device, verbs, fault);
 	fault->local = true;
 	return fault->reason;
 }

@@ -21,9 +21,11 @@ int device_list_places(struct device *device, struct place **places, size_t *cou
 /* Reads the MTU and LID again: they change without an event. */
 int device_refresh_endpoint(const struct device *device, struct endpoint *endpoint);
 
-/* The index of the endpoint's partition, whose entry replaces its P_Key. -ENOENT if not a member.
- */
+/* The index of the endpoint's partition, whose entry replaces its P_Key; or -ENOENT. */
 int device_find_pkey(const struct device *device, struct endpoint *endpoint);
+
+/* Says why libibverbs does not offer the kernel's device `name`, whose node is `uverbs`. */
+enum reason device_explain_hidden(const char *name, const char *uverbs, struct fault *fault);
 
 /* Says why libibverbs offers no device: none in the kernel, no device node, or no provider. */
 enum reason device_explain_absence(struct fault *fault);

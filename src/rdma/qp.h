@@ -6,8 +6,8 @@
 #include "rdma/device.h"
 
 enum {
-	QP_ACK_TIMEOUT = 17, /* 0.54 s a try, so a dead peer is given up after 4.3 s */
-	QP_RETRIES = 7,
+	QP_ACK_TIMEOUT = 17, /* 0.54 s a try */
+	QP_RETRIES = 7,	     /* 4.3 s in all; rxe alone takes 7 to mean for ever */
 	QP_RNR_FOREVER = 7,
 	QP_RNR_TIMER = 14, /* 1.28 ms; the CM's default is 655 ms */
 	QP_INLINE_MAX = 256,

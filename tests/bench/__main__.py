@@ -65,7 +65,8 @@ def on_real_hosts(args: argparse.Namespace) -> bool:
         hosts = [stack.enter_context(contextlib.closing(RealHost(h, "release"))) for h in args.host]
         rig = Rig(hosts[0], hosts[-1], args.rounds)
         title = f"{rig.client_end['device']} to {rig.server_end['device']}, {WALL}"
-        return run(rig, title, args.measures)
+        whole = run(rig, title, args.measures)
+    return whole
 
 
 def in_lab(args: argparse.Namespace) -> bool:

@@ -96,7 +96,8 @@ def many_connections(rig: Rig) -> Iterator[Row]:
         alone = active()
         before, descriptors = daemon.ctl("status"), len(rig.server.listdir(f"/proc/{daemon.pid}/fd"))
         with hold(rig, MANY, warmup=MANY) as holder:
-            wait_slowly(lambda: daemon.ctl("status")["echoes"] >= before["echoes"] + MANY, holder)
+            wanted = before["echoes"] + MANY
+            wait_slowly(lambda: bool(daemon.ctl("status")["echoes"] >= wanted), holder)
             after = daemon.ctl("status")["memory"]
             more = len(rig.server.listdir(f"/proc/{daemon.pid}/fd")) - descriptors
             resident = (after["resident"] - before["memory"]["resident"]) / MANY / 1024
@@ -110,7 +111,7 @@ def many_connections(rig: Rig) -> Iterator[Row]:
 
 def listing(rig: Rig, daemon: product.Daemon) -> Iterator[Row]:
     with rig.client.spawn(rig.bench_command("--rate", 200, "-w", 86400)) as pinger:
-        wait_for(lambda: daemon.ctl("status")["connections"] > MANY)
+        wait_for(lambda: bool(daemon.ctl("status")["connections"] > MANY))
         entries = daemon.ctl("connections")["connections"]
         pinger.signal(signal.SIGINT)
         longest = pinger.wait(LONG).json["results"][0]["rtt_us"]["max"]

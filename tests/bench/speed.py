@@ -44,7 +44,7 @@ def polling(rig: Rig) -> Iterator[Row]:
             program = f"ib_{mode}_lat"
             ours, peer = alternate(
                 WALL_ROUNDS,
-                lambda: rig.bench("-c", 1000, "--busy-poll", "-m", mode)["rtt_us"]["p50"],
+                lambda: float(rig.bench("-c", 1000, "--busy-poll", "-m", mode)["rtt_us"]["p50"]),
                 lambda: 2 * rig.perftest(program, 64, "-n", 1000)[TYPICAL],
             )
             measure = f"64 B `{mode}` round trip, polling, p50"
@@ -58,7 +58,7 @@ def bandwidth(rig: Rig) -> Iterator[Row]:
             both_ways = ("-b", "--report_gbits", "-n", count)
             ours, peer = alternate(
                 rig.rounds,
-                lambda: 2 * rig.bench(*args)["gbit_per_s"],
+                lambda: 2 * float(rig.bench(*args)["gbit_per_s"]),
                 lambda: rig.perftest("ib_send_bw", size, *both_ways)[AVERAGE_GBIT],
             )
             measure = f"{name}, both directions"
@@ -70,7 +70,7 @@ def flood(rig: Rig) -> Iterator[Row]:
         alone = rig.bench("-c", 300)
         before = daemon.ctl("status")["bytes"]
         with rig.client.spawn(rig.bench_command("-s", "1M", "--depth", 8, "-w", LONG)):
-            wait_for(lambda: daemon.ctl("status")["bytes"] > before + (8 << 20))
+            wait_for(lambda: bool(daemon.ctl("status")["bytes"] > before + (8 << 20)))
             beside = rig.bench("-c", 300)
     measure = "64 B ping beside a flood of 1 MiB"
     yield Row(f"{measure}, lost of 300", "", [beside["lost"]], at_most=0)

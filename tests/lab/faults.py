@@ -124,16 +124,21 @@ def no_arp(at: Guest, asker: Guest) -> Iterator[Counters]:
 
 @contextlib.contextmanager
 def netem(leaving: Guest, rule: str) -> Iterator[Counters]:
-    """Pass all that leaves a guest through tc-netem(8). One at a time for each guest."""
+    """Pass all that leaves a guest through tc-netem(8). One at a time for each guest.
+
+    The qdisc is there from boot: packets are refused while one is attached, which fails rxe's QPs.
+    """
     root = f"dev {leaving.nic} root"
-    leaving.run(f"tc qdisc add {root} netem limit 100000 {rule}")
+    change = f"tc qdisc change {root} netem limit 100000"
 
-    def read() -> tuple[int, int]:
+    def packets() -> int:
         qdisc = leaving.run(f"tc -s -j qdisc show {root}").json[0]
-        return (qdisc["packets"] + qdisc["drops"],) * 2
+        return int(qdisc["packets"] + qdisc["drops"])
 
-    counters = Counters(read)
-    with _undo(leaving, f"tc qdisc delete {root}", counters):
+    leaving.run(f"{change} {rule}")
+    before = packets()
+    counters = Counters(lambda: (packets() - before,) * 2)
+    with _undo(leaving, f"{change} delay 0", counters):
         yield counters
 
 

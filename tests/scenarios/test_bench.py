@@ -1,5 +1,6 @@
 """rdmaecho bench, and the daemon's workers. Nothing here judges a speed."""
 
+import dataclasses
 import signal
 import socket
 
@@ -93,7 +94,9 @@ def threads(host, pid):
 def test_workers_share_the_load_without_a_race(start_daemon, server, client):
     config = 'workers = 3; cpus = [ 1, 0 ]; listen = ( {}, { protocol = "tcp"; } );'
     daemon = start_daemon(config, build="tsan")
-    baseline = daemon.census()
+    idle = daemon.census()
+    # With a device's first connection, librdmacm makes a protection domain that it keeps.
+    baseline = dataclasses.replace(idle, pd=idle.pd + 1)
     cpus = {name: table["Cpus_allowed_list"] for name, table in threads(server, daemon.pid).items()}
     assert (cpus["rdmaechod"], cpus["worker-1"], cpus["worker-2"]) == ("1", "0", "1")
     assert baseline.cq - 3 == product.census(client).cq

@@ -162,10 +162,10 @@ static void measure_all(struct bench *bench, struct runtime *runtime, struct fau
 
 static void finish_text(const struct bench *bench, const struct fault *fault)
 {
-	for (size_t i = 0; i < bench->done; i++)
+	for (size_t i = 0; bench->results && i < bench->done; i++)
 		if (bench->results[i].tally.sent)
 			show_caveats(&bench->plan, &bench->results[i]);
-	for (size_t i = 0; i < bench->done && !bench->options.quiet; i++)
+	for (size_t i = 0; bench->results && i < bench->done && !bench->options.quiet; i++)
 		show_histogram(&bench->results[i]);
 	if (fault->reason)
 		report_fault(fault);

@@ -340,7 +340,7 @@ void run_measure(struct runtime *runtime, const struct run_plan *plan, struct pr
 	else
 		fault_errno(&result->fault, -ENOMEM, "start");
 	*running = NULL;
-	for (uint64_t i = 0; i < run.dialed; i++)
+	for (uint64_t i = 0; run.lines && i < run.dialed; i++)
 		probe_free(run.lines[i].probe);
 	free(run.lines);
 	event_drop(run.end);

@@ -5,7 +5,6 @@
 #include <net/if_arp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "client/doctor/route.h"
@@ -62,18 +61,10 @@ static bool is_open(const struct devices *devices, const char *name)
 static void add_hidden(struct host_facts *host, const char *name, const char *uverbs)
 {
 	struct hidden_device *hidden = &host->hidden[host->hidden_count++];
-	char node[64];
 
 	text_clean(text_format(hidden->name, sizeof(hidden->name), "%s", name));
 	hidden->fault.stage = STAGE_DEVICE;
-	if (access(text_format(node, sizeof(node), "/dev/infiniband/%s", uverbs), R_OK | W_OK))
-		fault_set(&hidden->fault, REASON_NO_DEVICE_NODE,
-			  "the kernel has %s, but %s cannot be opened: %s", name, node,
-			  strerror(errno));
-	else
-		fault_set(&hidden->fault, REASON_NO_PROVIDER,
-			  "the kernel has %s, but libibverbs cannot open it", name);
-	hidden->fault.local = true;
+	device_explain_hidden(name, uverbs, &hidden->fault);
 }
 
 static void gather_hidden(const struct devices *devices, struct host_facts *host)

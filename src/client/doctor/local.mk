@@ -24,10 +24,6 @@ libclient_a_SOURCES += \
 	src/client/doctor/walk.c \
 	src/client/doctor/walk.h
 
-libprobe_a_SOURCES += \
-	src/probe/explain.c \
-	src/probe/explain.h
-
 if HAVE_CMOCKA
 check_PROGRAMS += tests/unit/doctor.test
 TESTS += tests/unit/doctor.test

@@ -12,7 +12,6 @@
 
 #define BLANKS " \t\f\v"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789-._"
 
 enum {
 	LINE_BYTES_MAX = 4096,
@@ -45,22 +44,6 @@ PRINTF(2, 3) static enum reason refuse(const struct reader *reader, const char *
 			 reader->line, text);
 }
 
-/* Gives a host its one spelling. False if it is neither an address nor a name. */
-static bool normalize(char *name, size_t size)
-{
-	union addr address;
-
-	if (!addr_parse(name, 0, &address)) {
-		text_format(name, size, "%s", addr_host_text(&address).s);
-		return true;
-	}
-	for (char *at = name; *at; at++)
-		*at = (char)tolower((unsigned char)*at);
-	/* The resolver would read "10.1" and "010.0.0.1" as other addresses. */
-	return !name[strspn(name, NAME_LETTERS)] && name[strspn(name, "0123456789.")] &&
-	       isalnum((unsigned char)name[0]);
-}
-
 static bool is_ascii(const char *text)
 {
 	while (*text && isascii((unsigned char)*text))
@@ -72,7 +55,7 @@ static enum reason parse_location(const struct reader *reader, const char *word,
 				  struct location *location)
 {
 	if (!addr_split(word, location->name, sizeof(location->name), &location->port) &&
-	    normalize(location->name, sizeof(location->name)))
+	    !addr_normalize_host(location->name, sizeof(location->name)))
 		return REASON_OK;
 	if (word[0] != '[' && strchr(word, '['))
 		return refuse(
@@ -164,15 +147,10 @@ static enum reason append(const struct reader *reader, const char *name,
 static enum reason add(const struct reader *reader, const struct location *target,
 		       const struct location *http)
 {
-	const bool brackets = strchr(target->name, ':');
 	char name[LOOKUP_NAME_MAX + 8];
 	const struct host *earlier;
 
-	if (target->port == ECHO_PORT)
-		text_format(name, sizeof(name), "%s", target->name);
-	else
-		text_format(name, sizeof(name), "%s%s%s:%u", brackets ? "[" : "", target->name,
-			    brackets ? "]" : "", target->port);
+	addr_join(target->name, target->port == ECHO_PORT ? 0 : target->port, name, sizeof(name));
 	if (!json_get(reader->known, name))
 		return append(reader, name, http);
 	earlier = &reader->hosts->items[json_get_uint(reader->known, name)];

@@ -231,9 +231,10 @@ static const struct syntax syntax = {
 
 int mesh_main(int argc, char **argv)
 {
-	struct mesh mesh = {
-		.options.own = &mesh, .http_port = 9507, .parallel = 64, .timeout_ns = 5 * NS_PER_S
-	};
+	struct mesh mesh = { .options.own = &mesh,
+			     .http_port = METRICS_PORT,
+			     .parallel = 64,
+			     .timeout_ns = 5 * NS_PER_S };
 	int status = options_parse(argc, argv, &syntax, &mesh.options);
 
 	if (status != OPTIONS_GO_ON)

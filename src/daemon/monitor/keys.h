@@ -5,7 +5,6 @@
 #include "daemon/setting.h"
 
 enum {
-	METRICS_PORT = 9507,
 	METRICS_PROBES_MAX = 128,
 	WATCH_PEERS_MAX = 16384
 };

@@ -1,21 +1,14 @@
 #include "daemon/monitor/target.h"
 
-#include <ctype.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "proto/wire.h"
 
 static struct target spell(const char *host, uint16_t port)
 {
 	struct target target;
 
-	if (port == ECHO_PORT)
-		text_format(target.name, sizeof(target.name), "%s", host);
-	else if (strchr(host, ':'))
-		text_format(target.name, sizeof(target.name), "[%s]:%u", host, port);
-	else
-		text_format(target.name, sizeof(target.name), "%s:%u", host, port);
+	addr_join(host, port == ECHO_PORT ? 0 : port, target.name, sizeof(target.name));
 	return target;
 }
 
@@ -24,28 +17,12 @@ struct target target_of(const union addr *address)
 	return spell(addr_host_text(address).s, addr_port(address));
 }
 
-/* Digits and dots alone are a mistyped address, which the resolver might take for another. */
-static bool is_host_name(const char *host)
-{
-	return !host[strspn(host, "abcdefghijklmnopqrstuvwxyz0123456789.-_")] &&
-	       host[strspn(host, "0123456789.")];
-}
-
 int target_parse(const char *text, struct target *target)
 {
 	char host[LOOKUP_NAME_MAX];
 	uint16_t port = ECHO_PORT;
-	union addr address;
 
-	if (addr_split(text, host, sizeof(host), &port))
-		return -EINVAL;
-	if (!addr_parse(host, port, &address)) {
-		*target = target_of(&address);
-		return 0;
-	}
-	for (char *at = host; *at; at++)
-		*at = (char)tolower((unsigned char)*at);
-	if (!is_host_name(host))
+	if (addr_split(text, host, sizeof(host), &port) || addr_normalize_host(host, sizeof(host)))
 		return -EINVAL;
 	*target = spell(host, port);
 	return 0;
