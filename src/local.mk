@@ -108,6 +108,8 @@ libdaemon_a_SOURCES = \
 	src/daemon/setting.h \
 	src/daemon/status.c \
 	src/daemon/status.h \
+	src/daemon/ud_listeners.c \
+	src/daemon/ud_listeners.h \
 	src/daemon/worker.c \
 	src/daemon/worker.h \
 	src/echo/accept.c \

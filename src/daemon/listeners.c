@@ -8,11 +8,13 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "daemon/exchange.h"
+#include "daemon/ud_listeners.h"
 #include "rdma/cm.h"
 
 struct listener {
 	struct listen_config config;
-	struct rdma_cm_id *reliable, *datagram;
+	struct rdma_cm_id *reliable;
+	struct ud_listeners datagrams;
 	struct exchange *exchange;
 	char trouble[192];
 };
@@ -33,10 +35,9 @@ static void unbind(struct listener *listener, const char *why)
 {
 	if (listener->reliable)
 		rdma_destroy_id(listener->reliable);
-	if (listener->datagram)
-		rdma_destroy_id(listener->datagram);
+	ud_listeners_close(&listener->datagrams, NULL);
 	exchange_free(listener->exchange);
-	listener->reliable = listener->datagram = NULL;
+	listener->reliable = NULL;
 	listener->exchange = NULL;
 	text_format(listener->trouble, sizeof(listener->trouble), "cannot listen on %s (%s): %s",
 		    addr_port_text(&listener->config.address).s,
@@ -90,20 +91,24 @@ static void on_event(void *owner, const struct cm_event *event)
 		on_request(listeners->daemon, event);
 	} else if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL ||
 		   event->type == RDMA_CM_EVENT_ADDR_CHANGE) {
-		unbind(event->id->context, "its device has changed");
+		struct listener *listener = event->id->context;
+
+		if (event->id == listener->reliable)
+			unbind(listener, "its device has changed");
+		else
+			ud_listeners_close(&listener->datagrams, event->id->verbs);
 		timer_set(listeners->daemon->retry, 0);
 	}
 }
 
-static int listen_in(struct listeners *listeners, struct listener *listener,
-		     enum rdma_port_space space, struct rdma_cm_id **id)
+static int listen_reliable(struct listeners *listeners, struct listener *listener)
 {
 	union addr address = listener->config.address;
 	int only = listener->config.ipv6_only;
 	struct rdma_cm_id *new;
 	int error;
 
-	if (rdma_create_id(cm_channel_verbs(listeners->channel), &new, listener, space))
+	if (rdma_create_id(cm_channel_verbs(listeners->channel), &new, listener, RDMA_PS_TCP))
 		return last_error();
 	/* A backlog of 0 is the kernel's largest. */
 	if ((address.sa.sa_family == AF_INET6 &&
@@ -113,27 +118,23 @@ static int listen_in(struct listeners *listeners, struct listener *listener,
 		rdma_destroy_id(new);
 		return error;
 	}
-	*id = new;
+	listener->reliable = new;
 	return 0;
 }
 
-static bool has_iwarp(const struct devices *devices)
+static int listen_for_datagrams(struct listeners *listeners, struct listener *listener)
 {
-	for (const struct device *device = NULL; (device = devices_next(devices, device));)
-		if (device->transport == IBV_TRANSPORT_IWARP)
-			return true;
-	return false;
+	if (!listener->reliable || listener->config.protocol != PROTOCOL_ECHO)
+		return 0;
+	return ud_listeners_update(&listener->datagrams, &listener->config, listeners->channel,
+				   listener);
 }
 
 static int bind_cm(struct listeners *listeners, struct listener *listener)
 {
-	int error = listen_in(listeners, listener, RDMA_PS_TCP, &listener->reliable);
+	const int error = listen_reliable(listeners, listener);
 
-	if (error || listener->config.protocol != PROTOCOL_ECHO)
-		return error;
-	error = listen_in(listeners, listener, RDMA_PS_UDP, &listener->datagram);
-	/* iWARP has no datagrams, and that must not cost us the rest. */
-	return has_iwarp(listeners->daemon->devices) ? 0 : error;
+	return error ? error : listen_for_datagrams(listeners, listener);
 }
 
 /* Returns 0, -EAGAIN if it only has to wait for the RDMA stack, or why it cannot bind. */
@@ -193,17 +194,22 @@ bool listeners_repair(struct listeners *listeners)
 			unbind(listeners->all[i], "this host does not have that address");
 		else
 			try_bind(listeners, listeners->all[i]);
-		settled = settled && is_bound(listeners->all[i]);
+		if (listen_for_datagrams(listeners, listeners->all[i]) ||
+		    !is_bound(listeners->all[i]))
+			settled = false;
 	}
 	return settled;
 }
 
 void listeners_leave_device(struct listeners *listeners, const struct device *device)
 {
-	for (size_t i = 0; i < listeners->count; i++)
-		if (listeners->all[i]->reliable &&
-		    listeners->all[i]->reliable->verbs == device->verbs)
-			unbind(listeners->all[i], "its device is gone");
+	for (size_t i = 0; i < listeners->count; i++) {
+		struct listener *listener = listeners->all[i];
+
+		ud_listeners_close(&listener->datagrams, device->verbs);
+		if (listener->reliable && listener->reliable->verbs == device->verbs)
+			unbind(listener, "its device is gone");
+	}
 }
 
 static bool same_config(const struct listen_config *a, const struct listen_config *b)

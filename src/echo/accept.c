@@ -129,6 +129,10 @@ static enum reason open_buffers(struct conn *conn, const struct hello *hello, st
 		if (lane_attach(conn->lane, conn, size, fault))
 			return fault->reason;
 	}
+	if (conn->pool->count < 2 && !path_has_rnr_retry(conn->lane->home.device->transport))
+		return fault_set(fault, REASON_MEMORY_LIMIT,
+				 "iWARP needs two buffers of %s, and there is memory for one",
+				 size_text(size).s);
 	conn->window = conn->credits;
 	conn->allowance = conn->kind == MODE_PLAIN ? PLAIN_ALLOWANCE : conn->credits;
 	return conn->mode->open ? conn->mode->open(conn, fault) : REASON_OK;

@@ -75,6 +75,46 @@ static void report(const struct conn *conn, enum reason reason)
 			 conn->serial, peer.s, reason_code(reason), reason_summary(reason));
 }
 
+/* A QP that fails completes every send that it holds, and all at once they would overflow the CQ.
+ */
+static bool has_room_to_flush(const struct lane *lane)
+{
+	return lane->flushing <= cq_entries(lane->cq) / 4;
+}
+
+static void flush(struct conn *conn)
+{
+	struct responder *responder = conn->lane->responder;
+
+	conn->closed_ns = clock_ns();
+	conn->flushing = conn->posted - conn->completed;
+	conn->lane->flushing += conn->flushing;
+	TAILQ_INSERT_TAIL(&responder->closing, conn, link);
+	timer_ensure(responder->reap, FLUSH_MS * NS_PER_MS);
+	if (conn->qp && conn->id)
+		rdma_disconnect(conn->id);
+	/* On iWARP that leaves the QP draining, not failed. */
+	if (conn->qp && !conn->connect && (!conn->id || conn->local.fabric == FABRIC_IWARP))
+		qp_to_error(conn->qp);
+}
+
+static void flush_more(struct responder *responder)
+{
+	list_for_each_safe(conn, &responder->unflushed, link) {
+		if (!has_room_to_flush(conn->lane))
+			break;
+		TAILQ_REMOVE(&responder->unflushed, conn, link);
+		flush(conn);
+	}
+}
+
+static void leave_ledger(struct conn *conn)
+{
+	if (conn->counted)
+		ledger_leave(conn->lane->responder->ledger, &conn->peer);
+	conn->counted = false;
+}
+
 void conn_close(struct conn *conn, enum reason reason)
 {
 	struct responder *responder = conn->lane->responder;
@@ -82,17 +122,15 @@ void conn_close(struct conn *conn, enum reason reason)
 	if (conn->state == CONN_CLOSING)
 		return;
 	conn->state = CONN_CLOSING;
-	conn->closed_ns = clock_ns();
 	conn_wake(conn);
 	TAILQ_REMOVE(&responder->awake, conn, watch_link);
 	TAILQ_REMOVE(&responder->conns, conn, link);
-	TAILQ_INSERT_TAIL(&responder->closing, conn, link);
-	timer_ensure(responder->reap, FLUSH_MS * NS_PER_MS);
 	responder->counters.closing++;
 	responder->counters.echoes += conn->echoes;
 	responder->counters.bytes += conn->bytes;
-	if (conn->counted)
-		ledger_leave(responder->ledger, &conn->peer);
+	/* One that still has a thread counts until it is freed. */
+	if (!conn->connect)
+		leave_ledger(conn);
 	if (reason)
 		report(conn, reason);
 	if (conn->hangup)
@@ -100,11 +138,10 @@ void conn_close(struct conn *conn, enum reason reason)
 	/* A receive posted to a failed QP would only be flushed again. */
 	if (conn->pool)
 		conn->pool->qp = NULL;
-	if (conn->qp && conn->id)
-		rdma_disconnect(conn->id);
-	/* On iWARP that leaves the QP draining, not failed. */
-	if (conn->qp && !conn->connect && (!conn->id || conn->local.fabric == FABRIC_IWARP))
-		qp_to_error(conn->qp);
+	if (has_room_to_flush(conn->lane))
+		flush(conn);
+	else
+		TAILQ_INSERT_TAIL(&responder->unflushed, conn, link);
 }
 
 void conn_fail(struct conn *conn, enum reason reason)
@@ -174,6 +211,8 @@ static void free_conn(struct conn *conn)
 	release_buffers(conn);
 	if (conn->mode->close)
 		conn->mode->close(conn);
+	leave_ledger(conn);
+	conn->lane->flushing -= conn->flushing;
 	lane_detach(conn->lane, conn);
 	if (conn->id)
 		rdma_destroy_id(conn->id);
@@ -215,6 +254,7 @@ static size_t reap_batch(struct responder *responder, bool now)
 	drain_lanes(responder);
 	list_for_each_safe(conn, &batch, link)
 		free_conn(conn);
+	flush_more(responder);
 	return count;
 }
 

@@ -182,11 +182,21 @@ static void post_replies(struct conn *conn)
 
 	if (!conn->backlog.head)
 		return;
+	/* A reply returns a credit, and on iWARP the receive for that must be there already. */
+	if (!conn->pool->srq)
+		pool_post(conn->pool);
 	if (conn->backlog_is_inline && conn->backlog.count <= room ? post_whole_backlog(conn)
 								   : post_what_fits(conn, room))
 		conn_fail(conn, REASON_TRANSPORT);
 	else if (unlikely(conn->backlog.count > conn->allowance))
 		conn_close(conn, REASON_OVER_CREDIT);
+}
+
+void echo_flush(struct conn *conn)
+{
+	if (conn->state == CONN_LIVE)
+		post_replies(conn);
+	pool_post(conn->pool);
 }
 
 static void on_sent(struct conn *conn, uint64_t wr_id)

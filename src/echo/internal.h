@@ -71,6 +71,7 @@ struct lane {
 	struct responder *responder;
 	struct pool_home home;
 	struct cq *cq;
+	uint32_t flushing; /* sends of closing connections, each of which may yet complete */
 	TAILQ_HEAD(, share) shares;
 	TAILQ_ENTRY(lane) link;
 	struct conn *by_qp_num[LANE_BUCKETS];
@@ -127,6 +128,7 @@ struct conn {
 	struct endpoint local, remote;
 	uint32_t progress;    /* posted + completed at the last tick */
 	uint32_t quiet_since; /* the first tick after its last progress */
+	uint32_t flushing;    /* its part of the lane's */
 	uint64_t closed_ns;
 	TAILQ_ENTRY(conn) link;
 	TAILQ_ENTRY(conn) watch_link;
@@ -146,6 +148,7 @@ struct responder {
 	TAILQ_HEAD(, lane) lanes;
 	struct conn_list conns; /* in order of serial */
 	struct conn_list closing;
+	struct conn_list unflushed; /* closed too, and waiting for room in the completion queue */
 	/* Each open connection is on one of these too, so that a tick costs nothing for the idle.
 	 */
 	struct conn_list awake;
@@ -217,6 +220,8 @@ static inline struct conn *lane_find(const struct lane *lane, uint32_t qp_num)
 }
 
 void echo_completions(void *owner, const struct ibv_wc *wc, int count);
+/* Posts replies that were queued outside echo_completions(). */
+void echo_flush(struct conn *conn);
 void echo_release(struct conn *conn, struct buffer *buffer);
 
 void conn_on_cm_event(void *owner, const struct cm_event *event);

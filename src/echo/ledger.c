@@ -22,6 +22,17 @@ bool policy_allows_gid(const struct policy *policy, const struct endpoint *remot
 	return !fabric_is_roce(remote->fabric) || policy_allows(policy, &address);
 }
 
+bool policy_has_same_peers(const struct policy *a, const struct policy *b)
+{
+	if (a->restricted != b->restricted || a->allow.count != b->allow.count)
+		return false;
+	for (size_t i = 0; i < a->allow.count; i++)
+		if (a->allow.items[i].bits != b->allow.items[i].bits ||
+		    !IN6_ARE_ADDR_EQUAL(&a->allow.items[i].network, &b->allow.items[i].network))
+			return false;
+	return true;
+}
+
 void ledger_init(struct ledger *ledger)
 {
 	memset(ledger, 0, sizeof(*ledger));

@@ -33,6 +33,8 @@ bool policy_allows(const struct policy *policy, const union addr *peer);
 /* The same for an end connected by hand. Only a RoCE GID is an IP address and can be checked. */
 bool policy_allows_gid(const struct policy *policy, const struct endpoint *remote);
 
+bool policy_has_same_peers(const struct policy *a, const struct policy *b);
+
 void ledger_init(struct ledger *ledger);
 
 /* Counts one more connection from `peer`, unless that passes a limit. */

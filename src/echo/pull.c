@@ -5,6 +5,7 @@
 #include <endian.h>
 #include <stdlib.h>
 
+#include "base/units.h"
 #include "echo/internal.h"
 
 enum {
@@ -34,6 +35,15 @@ struct pull {
 	struct chunk chunks[CHUNKS];
 };
 
+/* What is left of the memory beyond one in `parts`, which is kept for the shared pools. */
+static uint64_t spare_memory(const struct conn *conn, unsigned int parts)
+{
+	const struct budget *budget = conn->lane->home.budget;
+	const uint64_t left = budget_left(budget);
+
+	return left - MIN(left, budget_total(budget) / parts);
+}
+
 static enum reason open_chunks(struct conn *conn, uint32_t size, uint32_t count,
 			       struct fault *fault)
 {
@@ -43,6 +53,10 @@ static enum reason open_chunks(struct conn *conn, uint32_t size, uint32_t count,
 	if (!conn->rd_atomic)
 		return fault_set(fault, REASON_BAD_MODE,
 				 "the mode needs RDMA READ, which one end does not allow");
+	if ((uint64_t)size * count > spare_memory(conn, 4))
+		return fault_set(fault, REASON_MEMORY_LIMIT,
+				 "the last quarter of the daemon's %s is kept for other modes",
+				 size_text(budget_total(home->budget)).s);
 	pull = calloc(1, sizeof(*pull));
 	if (!pull)
 		return fault_errno(fault, -ENOMEM, "allocate buffers");
@@ -98,7 +112,8 @@ static enum reason take_request(struct conn *conn, struct buffer *buffer, const 
 
 static enum reason read_open(struct conn *conn, struct fault *fault)
 {
-	const uint64_t fair = budget_left(conn->lane->home.budget) / 16 / CHUNKS;
+	/* Large chunks come from the first half alone, so that late comers still get small ones. */
+	const uint64_t fair = spare_memory(conn, 2) / 8 / CHUNKS;
 	const uint32_t size = (uint32_t)CLAMP(MIN(fair, conn->size), CHUNK_MIN, CHUNK_MAX);
 
 	return open_chunks(conn, size, conn->size <= size ? MIN(conn->credits, CHUNKS) : CHUNKS,
@@ -167,7 +182,7 @@ static void read_sent(struct conn *conn, struct buffer *buffer)
 
 static enum reason rping_open(struct conn *conn, struct fault *fault)
 {
-	const uint64_t fair = budget_left(conn->lane->home.budget) / 2;
+	const uint64_t fair = spare_memory(conn, 4) / 2;
 
 	/* The client does not say how large its messages are, so it gets what can be spared. */
 	conn->size = conn->capacity = (uint32_t)MIN(conn->size, MAX(fair, CHUNK_MIN));

@@ -18,6 +18,12 @@ static bool is_waiting(const struct conn *conn)
 	return conn->sending.head || conn->backlog.head;
 }
 
+/* Inline replies hold no buffer, so only a signal that does not come tells of them. */
+static bool is_sending(const struct conn *conn)
+{
+	return is_waiting(conn) || (int32_t)(conn->signalled - conn->completed) > 0;
+}
+
 static uint32_t quiet_seconds(const struct conn *conn)
 {
 	const uint32_t ticks = conn->lane->responder->ticks;
@@ -33,8 +39,9 @@ static enum reason overdue(const struct conn *conn, const struct policy *policy)
 
 	if (conn->state == CONN_CONNECTING && seconds >= MIN(CONNECT_TICKS, policy->idle_timeout_s))
 		return REASON_TIMEOUT;
-	if (is_waiting(conn) && seconds >= MIN(conn->pool->starved ? STARVING_TICKS : STALL_TICKS,
-					       policy->idle_timeout_s))
+	if (is_waiting(conn) && conn->pool->starved && seconds >= STARVING_TICKS)
+		return REASON_STALLED;
+	if (is_sending(conn) && seconds >= MIN(STALL_TICKS, policy->idle_timeout_s))
 		return REASON_STALLED;
 	return seconds >= policy->idle_timeout_s ? REASON_IDLE : REASON_OK;
 }
@@ -53,7 +60,7 @@ static void look_at(struct responder *responder, struct conn *conn)
 	reason = overdue(conn, responder->policy);
 	if (reason) {
 		conn_close(conn, conn->counted ? reason : REASON_OK);
-	} else if (quiet_seconds(conn) && conn->state == CONN_LIVE && !is_waiting(conn) &&
+	} else if (quiet_seconds(conn) && conn->state == CONN_LIVE && !is_sending(conn) &&
 		   !conn->mode->refresh) {
 		conn->asleep = true;
 		TAILQ_REMOVE(&responder->awake, conn, watch_link);
@@ -107,6 +114,9 @@ static enum reason forbidden(const struct conn *conn, const struct policy *polic
 
 void responder_set_policy(struct responder *responder, const struct policy *policy)
 {
+	const bool same_peers =
+		policy_has_same_peers(policy, responder->policy ? responder->policy : policy);
+
 	responder->policy = policy;
 	poller_set_spin(responder->poller, policy->busy_poll_us * NS_PER_US, SPIN_SLICE_NS);
 	list_for_each_safe(conn, &responder->conns, link) {
@@ -118,7 +128,10 @@ void responder_set_policy(struct responder *responder, const struct policy *poli
 		if (conn->mode->refresh)
 			conn->mode->refresh(conn);
 		reason = forbidden(conn, policy);
-		if (reason)
+		/* InfiniBand's datagrams have no address to check: only a new key shuts a peer out.
+		 */
+		if (reason ||
+		    (conn->kind == MODE_UD && !same_peers && !fabric_is_roce(conn->local.fabric)))
 			conn_close(conn, reason);
 	}
 }
@@ -136,6 +149,7 @@ struct responder *responder_new(struct event_base *base, struct ledger *ledger,
 	TAILQ_INIT(&responder->lanes);
 	TAILQ_INIT(&responder->conns);
 	TAILQ_INIT(&responder->closing);
+	TAILQ_INIT(&responder->unflushed);
 	TAILQ_INIT(&responder->awake);
 	TAILQ_INIT(&responder->asleep);
 	responder->poller = poller_new(base);

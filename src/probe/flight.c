@@ -253,6 +253,31 @@ static void on_error(struct probe *probe, const struct ibv_wc *wc)
 	probe_fail(probe);
 }
 
+static void give_up_oldest(struct probe *probe)
+{
+	struct flight *flight = flight_of(probe, probe->oldest);
+	const struct reply reply = { .outcome = OUTCOME_LOST,
+				     .number = probe->oldest,
+				     .size = flight->size };
+
+	if (probe->options.mode == MODE_UD) {
+		land(probe, flight, false);
+		probe->ops->reply(probe->owner, probe, &reply);
+		return;
+	}
+	fault_set(&probe->fault, REASON_TIMEOUT, "no reply of %u bytes from %s in %g s",
+		  flight->size, addr_host_text(&probe->facts.address).s,
+		  (double)probe->options.reply_timeout_ns / 1e9);
+	probe_fail(probe);
+}
+
+/* A datagram that so many have overtaken is lost; waiting for its timeout would stop the rest. */
+static bool blocks_the_window(const struct probe *probe)
+{
+	return probe->state == PROBE_LIVE && probe->options.mode == MODE_UD &&
+	       probe->next - probe->oldest > probe->flight_mask && probe->oldest < probe->posted;
+}
+
 void flight_completions(void *owner, const struct ibv_wc *wc, int count)
 {
 	/* Once for the batch, and before any checking, which is no part of a round trip. */
@@ -288,6 +313,8 @@ void flight_completions(void *owner, const struct ibv_wc *wc, int count)
 		struct probe *probe = touched[i];
 
 		probe->touched = false;
+		while (unlikely(blocks_the_window(probe)))
+			give_up_oldest(probe);
 		if (probe->state == PROBE_LIVE)
 			repost(probe);
 		if (probe_room(probe))
@@ -299,24 +326,6 @@ static bool is_overdue(const struct probe *probe, uint64_t now)
 {
 	return probe->state == PROBE_LIVE && probe->oldest < probe->posted &&
 	       flight_of(probe, probe->oldest)->posted_ns + probe->options.reply_timeout_ns <= now;
-}
-
-static void give_up_oldest(struct probe *probe)
-{
-	struct flight *flight = flight_of(probe, probe->oldest);
-	const struct reply reply = { .outcome = OUTCOME_LOST,
-				     .number = probe->oldest,
-				     .size = flight->size };
-
-	if (probe->options.mode == MODE_UD) {
-		land(probe, flight, false);
-		probe->ops->reply(probe->owner, probe, &reply);
-		return;
-	}
-	fault_set(&probe->fault, REASON_TIMEOUT, "no reply of %u bytes from %s in %g s",
-		  flight->size, addr_host_text(&probe->facts.address).s,
-		  (double)probe->options.reply_timeout_ns / 1e9);
-	probe_fail(probe);
 }
 
 void flight_check_deadline(struct probe *probe)

@@ -25,6 +25,14 @@ struct berth {
 
 TAILQ_HEAD(probe_list, probe);
 
+/* A name lookup. It cannot be stopped, so it outlives a probe that gives up, and still counts. */
+struct naming {
+	struct prober *prober;
+	struct probe *probe; /* or NULL */
+	struct task *task;
+	TAILQ_ENTRY(naming) link;
+};
+
 struct prober {
 	struct event_base *base;
 	struct devices *devices;
@@ -35,6 +43,8 @@ struct prober {
 	struct cm_channel *channel;
 	struct event *reap;
 	TAILQ_HEAD(, berth) berths;
+	TAILQ_HEAD(, naming) namings;
+	uint32_t naming_count;
 	struct probe_list probes;
 	struct probe_list ended; /* their QPs are gone, but completions may still name them */
 };
@@ -80,7 +90,7 @@ struct probe {
 	bool ended;
 	TAILQ_ENTRY(probe) link;
 
-	struct task *lookup;
+	struct naming *naming;
 	struct task *connect;
 	struct rdma_cm_id *id;
 	struct bufferevent *socket;
@@ -133,6 +143,8 @@ void probe_connected(struct probe *probe);
 /* The source address that the kernel would use for facts.address. */
 int probe_route(const struct probe *probe, const union addr *to, union addr *source);
 
+/* Whether the CM would find a device for this local address. */
+bool via_cm_has_device(const struct probe *probe, const union addr *source);
 enum reason via_cm_start(struct probe *probe);
 enum reason via_cm_timed_out(struct probe *probe);
 enum reason via_tcp_start(struct probe *probe);

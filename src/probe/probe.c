@@ -13,6 +13,10 @@
 /* Long enough for the CM to send its request twice, and for an adapter to run out of retries. */
 #define DEFAULT_TIMEOUT_NS (6 * NS_PER_S)
 
+enum {
+	LOOKUPS_MAX = 256 /* each is a thread and two descriptors */
+};
+
 void probe_options_init(struct probe_options *options)
 {
 	*options = (struct probe_options){
@@ -54,7 +58,8 @@ static void shut_down(struct probe *probe, enum probe_state state)
 	if (probe->state < PROBE_FAILED) {
 		end_stage(probe);
 		TAILQ_REMOVE(&probe->prober->probes, probe, link);
-		task_abandon(probe->lookup);
+		if (probe->naming)
+			probe->naming->probe = NULL;
 		task_join(probe->connect);
 		if (probe->id && probe->state == PROBE_LIVE && probe->options.mode != MODE_UD)
 			rdma_disconnect(probe->id);
@@ -216,8 +221,7 @@ static const union addr *best_address(const struct probe *probe, const struct lo
 		union addr to = lookup->results[i], source = { 0 };
 
 		addr_set_port(&to, probe->options.port);
-		if (!probe_route(probe, &to, &source) &&
-		    devices_place_of(probe->prober->devices, &source))
+		if (!probe_route(probe, &to, &source) && via_cm_has_device(probe, &source))
 			return &lookup->results[i];
 	}
 	return &lookup->results[0];
@@ -226,9 +230,15 @@ static const union addr *best_address(const struct probe *probe, const struct lo
 static void on_looked_up(void *owner, const void *data)
 {
 	const struct lookup *lookup = data;
-	struct probe *probe = owner;
+	struct naming *naming = owner;
+	struct probe *probe = naming->probe;
 
-	probe->lookup = NULL;
+	TAILQ_REMOVE(&naming->prober->namings, naming, link);
+	naming->prober->naming_count--;
+	free(naming);
+	if (!probe)
+		return;
+	probe->naming = NULL;
 	if (lookup->error) {
 		fault_set(&probe->fault, REASON_UNKNOWN_NAME, "cannot resolve '%.200s': %s",
 			  lookup->name, gai_strerror(lookup->error));
@@ -239,21 +249,44 @@ static void on_looked_up(void *owner, const void *data)
 	}
 }
 
-static enum reason start(struct probe *probe)
+static enum reason look_up(struct probe *probe)
 {
 	static const struct task_ops ops = { sizeof(struct lookup), lookup_run, on_looked_up };
 	const struct probe_options *options = &probe->options;
 	struct lookup lookup = { .family = options->family ? options->family
 							   : options->source.sa.sa_family };
-	union addr address;
+	struct prober *prober = probe->prober;
+	struct naming *naming;
 	int error;
 
-	probe_enter(probe, STAGE_NAME);
-	if (!addr_parse(options->host, 0, &address))
-		return dial(probe, &address);
+	if (prober->naming_count == LOOKUPS_MAX) {
+		fault_set(&probe->fault, REASON_NO_RESOURCES,
+			  "%d name lookups are already waiting for the resolver", LOOKUPS_MAX);
+		probe->fault.local = true;
+		return fault_advise(&probe->fault, "see to the resolver, or give addresses");
+	}
 	text_format(lookup.name, sizeof(lookup.name), "%s", options->host);
-	error = task_start(probe->prober->base, &ops, &lookup, probe, &probe->lookup);
-	return error ? fault_errno(&probe->fault, error, "start the name lookup") : REASON_OK;
+	naming = calloc(1, sizeof(*naming));
+	error = naming ? task_start(prober->base, &ops, &lookup, naming, &naming->task) : -ENOMEM;
+	if (error) {
+		free(naming);
+		return fault_errno(&probe->fault, error, "start the name lookup");
+	}
+	naming->prober = prober;
+	naming->probe = probe;
+	probe->naming = naming;
+	TAILQ_INSERT_TAIL(&prober->namings, naming, link);
+	prober->naming_count++;
+	return REASON_OK;
+}
+
+static enum reason start(struct probe *probe)
+{
+	union addr address;
+
+	probe_enter(probe, STAGE_NAME);
+	return addr_parse(probe->options.host, 0, &address) ? look_up(probe)
+							    : dial(probe, &address);
 }
 
 static void stage_timed_out(struct probe *probe)

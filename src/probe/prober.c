@@ -140,6 +140,7 @@ struct prober *prober_new(struct event_base *base, struct devices *devices, stru
 	prober->unlimited.limit = UINT64_MAX / 2;
 	prober->budget = budget ? budget : &prober->unlimited;
 	TAILQ_INIT(&prober->berths);
+	TAILQ_INIT(&prober->namings);
 	TAILQ_INIT(&prober->probes);
 	TAILQ_INIT(&prober->ended);
 	prober->subscriber = (struct subscriber){ .removed = on_removed, .owner = prober };
@@ -157,6 +158,10 @@ void prober_free(struct prober *prober)
 	if (!prober)
 		return;
 	reap(prober);
+	list_for_each_safe(naming, &prober->namings, link) {
+		task_abandon(naming->task);
+		free(naming);
+	}
 	devices_unsubscribe(prober->devices, &prober->subscriber);
 	cm_channel_free(prober->channel);
 	poller_free(prober->poller);

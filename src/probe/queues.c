@@ -94,15 +94,17 @@ static enum reason post_receives(struct probe *probe)
 		slot->send =
 			(struct ibv_send_wr){ .sg_list = &slot->send_sge, .opcode = IBV_WR_SEND };
 		slot->send_sge.lkey = probe->requests.mr->lkey;
+		/* Even where no byte will come: siw wants an SGE, and to mlx5 an empty one is 2
+		 * GiB. */
 		slot->receive_sge =
 			(struct ibv_sge){ (uintptr_t)probe->replies.data + (size_t)i * length,
-					  length, probe->replies.mr->lkey };
+					  MAX(length, 1), probe->replies.mr->lkey };
 		slot->receive =
 			(struct ibv_recv_wr){ .wr_id = (uintptr_t)slot | SLOT_RECEIVE,
 					      .next = i + 1 < probe->slot_count ? &slot[1].receive
 										: NULL,
 					      .sg_list = &slot->receive_sge,
-					      .num_sge = length && !layout->ring };
+					      .num_sge = 1 };
 	}
 	error = ibv_post_recv(probe->qp, &probe->slots[0].receive, &bad);
 	return error ? fault_errno(&probe->fault, -error, "post receives") : REASON_OK;

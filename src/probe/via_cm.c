@@ -45,6 +45,23 @@ static struct interface interface_of(const union addr *source)
 	return found;
 }
 
+/* Only on RoCE is the address a GID. */
+bool via_cm_has_device(const struct probe *probe, const union addr *source)
+{
+	size_t count;
+	const struct place *places = devices_places(probe->prober->devices, &count);
+	struct interface interface;
+
+	if (devices_place_of(probe->prober->devices, source))
+		return true;
+	interface = interface_of(source);
+	for (size_t i = 0; i < count; i++)
+		if (places[i].endpoint.fabric == FABRIC_IWARP && places[i].ifindex &&
+		    places[i].ifindex == if_nametoindex(interface.name))
+			return true;
+	return interface.infiniband;
+}
+
 static bool any_place(const struct probe *probe, bool (*test)(const struct place *place))
 {
 	size_t count;
@@ -164,8 +181,9 @@ static enum reason explain_reject(struct probe *probe, const struct cm_event *ev
 	if (!reject_decode(event->data, event->size, &said) ||
 	    event->status == (ud ? SIDR_REJECT : REJ_CONSUMER_DEFINED))
 		return probe_refused(probe, event->data, event->size);
+	/* The errnos are iWARP's, whose drivers differ. */
 	if (event->status == (ud ? SIDR_UNSUPPORTED : REJ_INVALID_SERVICE_ID) ||
-	    event->status == -ECONNREFUSED)
+	    event->status == -ECONNREFUSED || event->status == -ECONNRESET)
 		return fault_set(&probe->fault, REASON_NO_LISTENER,
 				 "RDMA reaches %s, but nobody listens on port %u", who.s,
 				 probe->options.port);
@@ -226,9 +244,12 @@ static enum reason on_route(struct probe *probe)
 	param.private_data_len = (uint8_t)hello_encode(&probe->hello, data);
 	/* The CM opens a queue pair to remote reads only if this is above zero. */
 	param.responder_resources = probe->local_qp.rd_atomic;
-	return rdma_connect(probe->id, &param)
-		       ? fault_errno(&probe->fault, last_error(), "send the connect request")
-		       : REASON_OK;
+	if (!rdma_connect(probe->id, &param))
+		return REASON_OK;
+	/* siw has made its TCP connection by now. */
+	if (errno == ECONNREFUSED || errno == ETIMEDOUT || errno == EHOSTUNREACH)
+		return explain_reject(probe, &(struct cm_event){ .status = last_error() });
+	return fault_errno(&probe->fault, last_error(), "send the connect request");
 }
 
 static enum reason on_established(struct probe *probe, const struct cm_event *event)
@@ -282,14 +303,24 @@ static void on_event(void *owner, const struct cm_event *event)
 		probe_fail(probe);
 }
 
+static enum reason check_source(struct probe *probe, const struct wish *wish)
+{
+	const struct place *place = devices_place_of(probe->prober->devices, &probe->facts.source);
+	struct fault unused = { 0 };
+
+	if (place && path_choose(place, 1, wish, &unused))
+		return REASON_OK;
+	return fault_set(&probe->fault, REASON_USAGE,
+			 "-I gives %s, which is not a GID that -d, --ib-port and --gid-index allow",
+			 addr_host_text(&probe->facts.source).s);
+}
+
 /* The CM knows no GID index, so a pinned end becomes the source address that is that GID. */
 static enum reason pin_source(struct probe *probe)
 {
 	const struct in6_addr target = addr_to_in6(&probe->facts.address);
 	struct endpoint peer = { .fabric = FABRIC_ROCE_V2 };
-	const struct wish wish = { .pin = probe->options.pin,
-				   .address = probe->options.source,
-				   .peer = &peer };
+	const struct wish wish = { .pin = probe->options.pin, .peer = &peer };
 	size_t count;
 	const struct place *places = devices_places(probe->prober->devices, &count), *place;
 
@@ -304,6 +335,8 @@ static enum reason pin_source(struct probe *probe)
 	place = path_choose(places, count, &wish, &probe->fault);
 	if (!place)
 		return probe->fault.reason;
+	if (probe->facts.source.sa.sa_family)
+		return check_source(probe, &wish);
 	probe->facts.source = addr_from_in6(place->endpoint.gid);
 	if (addr_is_link_local(&probe->facts.source))
 		probe->facts.source.in6.sin6_scope_id = place->ifindex;

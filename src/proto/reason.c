@@ -169,6 +169,13 @@ enum reason fault_advise(struct fault *fault, const char *format, ...)
 	return fault->reason;
 }
 
+bool fault_is_shortage(const struct fault *fault)
+{
+	return fault->local &&
+	       (fault->reason == REASON_MEMORY_LIMIT || fault->reason == REASON_MEMLOCK ||
+		fault->reason == REASON_NO_DESCRIPTORS || fault->reason == REASON_NO_RESOURCES);
+}
+
 const char *fault_hint(const struct fault *fault)
 {
 	if (fault->hint[0])

@@ -106,6 +106,9 @@ enum reason fault_errno(struct fault *fault, int error, const char *what);
 /* After fault_set(): a hint that names the real interface, index or size. Returns the reason. */
 PRINTF(2, 3) enum reason fault_advise(struct fault *fault, const char *format, ...);
 
+/* This host lacks the memory or descriptors to try: nothing is known of the path. */
+bool fault_is_shortage(const struct fault *fault);
+
 const char *fault_hint(const struct fault *fault);
 
 /* {"stage", "code", "message", "hint"}, and "reason" for a refusal. */

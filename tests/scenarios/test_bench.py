@@ -1,6 +1,5 @@
 """rdmaecho bench, and the daemon's workers. Nothing here judges a speed."""
 
-import dataclasses
 import signal
 import socket
 
@@ -94,9 +93,7 @@ def threads(host, pid):
 def test_workers_share_the_load_without_a_race(start_daemon, server, client):
     config = 'workers = 3; cpus = [ 1, 0 ]; listen = ( {}, { protocol = "tcp"; } );'
     daemon = start_daemon(config, build="tsan")
-    idle = daemon.census()
-    # With a device's first connection, librdmacm makes a protection domain that it keeps.
-    baseline = dataclasses.replace(idle, pd=idle.pd + 1)
+    baseline = daemon.census()
     cpus = {name: table["Cpus_allowed_list"] for name, table in threads(server, daemon.pid).items()}
     assert (cpus["rdmaechod"], cpus["worker-1"], cpus["worker-2"]) == ("1", "0", "1")
     assert baseline.cq - 3 == product.census(client).cq
@@ -147,3 +144,8 @@ def test_echoes_go_on_while_a_listing_waits_for_its_reader(start_daemon, server,
     assert status == 0 and report["received"] == 5
     listed = daemon.ctl("connections")["connections"]
     assert len({entry["id"] for entry in listed}) == 200
+
+
+def test_a_schedule_is_not_reported_as_faster_than_it_is(daemon, server, client):
+    status, report = bench(client, "--rate", 2, "-c", 2, server.address, build="release")
+    assert status == 0 and report["results"][0]["echoes_per_s"] <= 2

@@ -124,3 +124,11 @@ def test_a_daemon_that_goes_away_shows_as_loss_in_the_summary(daemon, server, cl
     result = ping.stop(signal.SIGINT)
     assert result.status == 1 and "[disconnected]" in result.stderr
     assert "outages: 1," in result.stdout and " 0% loss" not in result.stdout
+
+
+@pytest.mark.lab
+def test_a_source_and_a_device_that_disagree(daemon, server, client, echo):
+    with faults.second_rail(client):
+        reply = echo(*ONCE, "-d", "rxe0", "-I", "eth1", server.address, build="release")
+        intact(echo(*ONCE, "-d", "rxe0", "-I", "eth0", server.address, build="release"), 1)
+    assert (reply.status, reply.json["error"]["code"]) == (2, "usage") and "-I" in message(reply)

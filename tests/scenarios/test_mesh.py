@@ -271,6 +271,13 @@ def test_a_bad_page_path_is_refused_before_anyone_is_asked(mesh, tmp_path, page,
     assert (tmp_path / "hosts").read_text() == hosts.hosts_file
 
 
+def test_a_page_that_cannot_be_written_is_a_failure_in_json_too(mesh):
+    with fleet(2) as hosts:
+        result = mesh(hosts.hosts_file, "--json", "--html", "/dev/full")
+    assert result.status == 2 and result.json["ok"] is False
+    assert "/dev/full" in result.json["error"]["message"] and result.json["totals"]["ok"] == 2
+
+
 def test_three_guests(boot_lab):
     config = 'metrics = { listen = "[::]:9507"; targets = [ "192.0.2.0/24", "2001:db8::/64" ]; };'
     guests = one, two, three = boot_lab(3, build="release", memory_mib=512)

@@ -166,6 +166,15 @@ def test_probes_at_once_are_bounded(start_daemon, server, client):
     assert get(client, path).status == 200
 
 
+def test_probes_take_at_most_a_quarter_of_the_memory(daemon, start_daemon, server, client):
+    limits = 'limits = { memory = "4M"; };'
+    start_daemon(metrics_config(targets=[server.address]) + limits, host=client)
+    probe = f"/probe?target={server.address}&size="
+    assert get(client, probe + "512K").samples["probe_success"] == 1
+    page = get(client, probe + "513K")
+    assert page.status == 400 and "at most 512 KiB" in page.body
+
+
 def test_the_daemon_stops_cleanly_under_a_probe(prober, server, client):
     with faults.drop(server) as cut:
         client.spawn(["curl", f"http://127.0.0.1:{HTTP_PORT}/probe?target={server.address}"])

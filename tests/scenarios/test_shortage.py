@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from lab import faults
+from lab import faults, wait_for
+from lab.crafted import hello
 from lab.inject import Injector
 from lab.survival import NOBODY, config
 from lab.traffic import PINGS, Traffic, assert_served
@@ -119,3 +120,32 @@ def test_a_poor_device(start_subject, server, client, echo, no_srq):
     assert report["rejected"] == subject.status["rejects"].get("no-resources", 0)
     assert shim.state.inlined == 0
     subject.assert_survived()
+
+
+def test_closing_many_full_send_queues_does_not_overflow_the_completion_queue(
+    start_with_memlock, server, client
+):
+    """Between them they hold 24 times 255 sends, and the queue has 2,048 entries."""
+    subject = start_with_memlock(8 * MIB)
+    bystanders = Traffic(client, server.address6, ["send", "write"])
+    greeting = ["--private", hello(size=64, credits=256), "--size", 64]
+    deaf = ["--no-receives", "--connections", 24, "--depth", 255, "--count", 255, "--hold", 600]
+    client.spawn(["verbs-client", *deaf, *greeting, server.address])
+
+    def full():
+        return sum(c["echoes"] == 255 for c in subject.daemon.ctl("connections")["connections"])
+
+    wait_for(lambda: full() >= 24)
+    subject.reload('allow = [ "2001:db8::/64" ];')
+    wait_for(lambda: not subject.status["closing"])
+    assert subject.status["errors"] == {"not-allowed": 24}
+    bystanders.stop_unharmed()
+
+
+def test_readers_leave_memory_for_the_others(start_subject, server, client):
+    subject = start_subject(config(memory="2M"))
+    readers = ["--private", hello("read", size=MIB, ring=MIB), "--connections", 120, "--count", 0]
+    client.spawn(["verbs-client", *readers, "--hold", 600, server.address])
+    wait_for(lambda: subject.status["rejects"].get("memory-limit"))
+    assert subject.status["connections"] >= 32
+    assert_served(client, server.address, ["send", "write", "tcp"])

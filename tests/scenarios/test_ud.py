@@ -5,8 +5,8 @@ import struct
 
 import pytest
 
-from lab import faults
-from lab.running import PATIENT, failure, intact, start_ping
+from lab import faults, wait_for
+from lab.running import PATIENT, failure, intact, start_ping, wait_for_more_replies
 
 UD = ("-m", "ud")
 HELLO = struct.pack(">4s4B BBHI QQI", b"RECH", 1, 1, 1, 36, 4, 0, 8, 64, 0, 0, 0).hex()
@@ -98,3 +98,27 @@ def test_the_allow_list_covers_peers_old_and_new(daemon, server, client, echo):
     reply = echo(*UD, "-c", 1, *PATIENT, server.address, build="release")
     assert failure(reply) == (1, "connect", "refused")
     assert reply.json["error"]["reason"] == "not-allowed"
+
+
+@pytest.mark.lab
+def test_a_peer_that_answers_no_arp_delays_nobody(daemon, server, client):
+    """An address handle for it takes a second to fail: 300 in a row would outlast the wait."""
+    bystander = start_ping(client, *UD, "-s", 64, server.address6)
+    flood = ["bench", *UD, "--depth", 32, "-W", 0.2, "--rate", 100, "-w", 600, server.address]
+    client.spawn([f"{client.install('release')}/rdmaecho", *flood])
+    wait_for(lambda: daemon.ctl("status")["echoes"] > 200)
+    with faults.no_arp(client, server) as unanswered:
+        assert daemon.ctl("reload")["ok"]
+        wait_for(lambda: daemon.ctl("status")["datagrams_dropped"] >= 300)
+        wait_for_more_replies(bystander)
+    assert unanswered.hit > 0
+    assert " 0% loss" in bystander.stop(signal.SIGINT).stdout
+
+
+@pytest.mark.lab
+def test_a_lost_datagram_does_not_hold_up_those_behind_it(daemon, server, client, echo):
+    """It counts as lost once 4,096 have overtaken it, long before this timeout."""
+    args = ("bench", *UD, "--depth", 16, "-W", 3600, "-c", 4500, "--warmup", 0, server.address)
+    with faults.drop(server, f"{faults.ROCE_DATA} numgen inc mod 10000 5") as loss:
+        report = echo(*args, build="release").json
+    assert loss.hit == report["results"][0]["lost"] == 1

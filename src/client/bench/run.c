@@ -39,7 +39,7 @@ struct run {
 	enum phase phase;
 	uint64_t dialed, connected;
 	/* Of this phase. */
-	uint64_t start_ns;
+	uint64_t start_ns, end_ns;
 	uint64_t sent, limit;
 	uint64_t in_flight;
 	bool overtime;
@@ -47,6 +47,9 @@ struct run {
 
 static void stop(struct run *run)
 {
+	/* Not when the loop returns: a spinning one first finishes its slice. */
+	if (!run->end_ns)
+		run->end_ns = clock_ns();
 	event_base_loopbreak(run->runtime->base);
 }
 
@@ -314,7 +317,11 @@ static void measure(struct run *run)
 	progress_clear(run->progress);
 	if (run->phase != PHASE_MEASURE)
 		return;
-	result->elapsed_ns = clock_ns() - run->start_ns;
+	stop(run);
+	/* The last echo of a schedule has its interval too. */
+	if (is_paced(run))
+		run->end_ns = MAX(run->end_ns, intended_ns(run, run->sent));
+	result->elapsed_ns = run->end_ns - run->start_ns;
 	result->tally.sent = run->sent;
 	if (!result->fault.reason && !tally_is_clean(&result->tally))
 		tally_explain(&result->tally, &result->fault);

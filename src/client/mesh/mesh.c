@@ -132,18 +132,19 @@ static enum reason survey(struct mesh *mesh)
 
 static enum exit_status show(struct mesh *mesh)
 {
-	const struct view view = {
+	struct view view = {
 		.matrix = &mesh->matrix,
 		.conclusion = &mesh->conclusion,
 		.probe = &mesh->options.probe,
 		.brief = mesh->options.quiet,
 		.colour = wants_colour(),
 	};
-	/* First, since a reader of standard output that has seen enough ends the process. */
-	const bool page_failed = mesh->html_path && !write_page(mesh, &view);
 
+	/* First, since a reader of standard output that has seen enough ends the process. */
+	if (mesh->html_path && !write_page(mesh, &view))
+		view.failure = &mesh->fault;
 	(mesh->options.json ? view_json : view_text)(&view, stdout);
-	if (page_failed)
+	if (view.failure)
 		return report_failure(false, &mesh->fault);
 	if (mesh->conclusion.totals[PAIR_BROKEN])
 		return EXIT_BROKEN;

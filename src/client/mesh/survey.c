@@ -68,7 +68,8 @@ static const struct refusal {
 	  "add the fabric's prefix to metrics.targets in rdmaechod.conf and run 'rdmaechoctl reload'" },
 	{ HTTP_BADREQUEST, false, "bad-request",
 	  "check -m, -s and -Q against the daemon's limits" },
-	{ HTTP_SERVUNAVAIL, true, "busy", "try again when fewer probes are being asked of it" },
+	{ HTTP_SERVUNAVAIL, true, "busy",
+	  "try again when fewer probes are being asked of it; 'rdmaechoctl health' there tells of a shortage" },
 	{ HTTP_OK, true, "bad-answer", "check that the HTTP port is rdmaechod's; see --http-port" },
 };
 

@@ -8,7 +8,8 @@ struct view {
 	const struct matrix *matrix;
 	const struct conclusion *conclusion;
 	const struct probe_options *probe;
-	bool brief; /* the conclusion without the pairs */
+	const struct fault *failure; /* of the command itself, or NULL */
+	bool brief;		     /* the conclusion without the pairs */
 	bool colour;
 };
 

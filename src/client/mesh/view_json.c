@@ -60,8 +60,10 @@ static struct json_object *head_json(const struct view *view)
 	const struct conclusion *conclusion = view->conclusion;
 	struct json_object *head = json_object_new_object(), *hosts, *totals;
 
-	json_put_bool(head, "ok", !conclusion->count);
-	if (conclusion->count)
+	json_put_bool(head, "ok", !conclusion->count && !view->failure);
+	if (view->failure)
+		json_put(head, "error", fault_json(view->failure));
+	else if (conclusion->count)
 		put_trouble(head, conclusion->causes->trouble,
 			    cause_text(view, conclusion->causes).s);
 	json_put_string(head, "mode", mode_name(view->probe->mode));

@@ -9,7 +9,8 @@
 #include "daemon/monitor/finding.h"
 
 enum {
-	ECHOES = 3
+	ECHOES = 3,
+	MEMORY_SHARE = 4 /* all probes together take at most this part; the rest is for serving */
 };
 
 _Static_assert((int)METRICS_PROBES_MAX < (int)HTTP_CONNECTIONS_MAX, "probes leave room to scrape");
@@ -37,7 +38,13 @@ struct blackbox {
 	struct prober *prober;
 	TAILQ_HEAD(, job) jobs;
 	size_t count;
+	uint64_t bytes;
 };
+
+static uint64_t bytes_for(const struct query *query)
+{
+	return UINT64_C(2) * (query->size == PROBE_SIZE_DEFAULT ? PROBE_SIZE_USUAL : query->size);
+}
 
 /* A lookup cannot be stopped, so it keeps its place among the jobs: that bounds the threads. */
 static void end(void *argument)
@@ -50,9 +57,16 @@ static void end(void *argument)
 		return;
 	TAILQ_REMOVE(&job->blackbox->jobs, job, link);
 	job->blackbox->count--;
+	job->blackbox->bytes -= bytes_for(&job->query);
 	probe_free(job->probe);
 	event_free(job->deadline);
 	free(job);
+}
+
+static void turn_away(struct job *job, const char *why)
+{
+	http_reply_line(job->call, HTTP_SERVUNAVAIL, "%s", why);
+	end(job);
 }
 
 static void answer(struct job *job)
@@ -117,8 +131,10 @@ static void on_failed(void *owner, struct probe *probe, const struct fault *faul
 	struct job *job = owner;
 
 	job->finding.fault = *fault;
-	if (job->tried < job->address_count && evtimer_pending(job->deadline, NULL) &&
-	    (fault->reason == REASON_NOT_RDMA_ROUTE || fault->reason == REASON_NO_ROUTE))
+	if (fault_is_shortage(fault))
+		turn_away(job, fault->message);
+	else if (job->tried < job->address_count && evtimer_pending(job->deadline, NULL) &&
+		 (fault->reason == REASON_NOT_RDMA_ROUTE || fault->reason == REASON_NO_ROUTE))
 		dial(job);
 	else
 		answer(job);
@@ -133,10 +149,8 @@ static void dial(struct job *job)
 	job->finding.fault = (struct fault){ .stage = STAGE_ECHO };
 	probe_free(job->probe);
 	job->probe = probe_new(job->blackbox->prober, &job->options, &ops, job);
-	if (job->probe)
-		return;
-	http_reply_line(job->call, HTTP_SERVUNAVAIL, "out of memory");
-	end(job);
+	if (!job->probe)
+		turn_away(job, "out of memory");
 }
 
 static void forbid(struct http_call *call, const struct target *target)
@@ -237,10 +251,8 @@ static void resolve(struct job *job)
 		return;
 	}
 	text_format(lookup.name, sizeof(lookup.name), "%s", job->options.host);
-	if (!task_start(job->blackbox->daemon->base, &ops, &lookup, job, &job->lookup))
-		return;
-	http_reply_line(job->call, HTTP_SERVUNAVAIL, "cannot start the name lookup");
-	end(job);
+	if (task_start(job->blackbox->daemon->base, &ops, &lookup, job, &job->lookup))
+		turn_away(job, "cannot start the name lookup");
 }
 
 static void start(struct blackbox *blackbox, struct http_call *call, const struct query *query)
@@ -261,6 +273,7 @@ static void start(struct blackbox *blackbox, struct http_call *call, const struc
 	set_options(&job->options, query);
 	TAILQ_INSERT_TAIL(&blackbox->jobs, job, link);
 	blackbox->count++;
+	blackbox->bytes += bytes_for(query);
 	http_hold(call, end, job);
 	timer_set(job->deadline, query->timeout_ns);
 	resolve(job);
@@ -269,6 +282,7 @@ static void start(struct blackbox *blackbox, struct http_call *call, const struc
 void blackbox_serve(struct blackbox *blackbox, struct http_call *call)
 {
 	const struct config *config = blackbox->daemon->config;
+	const uint64_t share = budget_total(&blackbox->daemon->ledger.budget) / MEMORY_SHARE;
 	struct fault fault = { 0 };
 	struct query query;
 
@@ -278,12 +292,18 @@ void blackbox_serve(struct blackbox *blackbox, struct http_call *call)
 		http_reply_line(call, HTTP_BADREQUEST,
 				"size: limits.message here allows at most %s",
 				size_text(config->policy.message).s);
+	else if (bytes_for(&query) > share)
+		http_reply_line(call, HTTP_BADREQUEST, "size: the memory here allows at most %s",
+				size_text(share / 2).s);
 	else if (!config->monitor.targets.count && !config->monitor.peers.count)
 		forbid(call, &query.target);
 	else if (blackbox->count >= config->monitor.probes)
 		http_reply_line(call, HTTP_SERVUNAVAIL,
 				"%zu probes are running: try again, or raise metrics.probes",
 				blackbox->count);
+	else if (blackbox->bytes + bytes_for(&query) > share)
+		http_reply_line(call, HTTP_SERVUNAVAIL,
+				"probes hold their quarter of limits.memory: try again");
 	else
 		start(blackbox, call, &query);
 }

@@ -57,14 +57,19 @@ static void check_failed(struct peer *peer, const struct fault *fault)
 	const char *code = reason_code(fault->reason);
 	struct peer_status *status = &peer->status;
 
-	if (status->state != PEER_DOWN) {
+	if (fault_is_shortage(fault)) {
+		if (!fault_is_shortage(&status->fault))
+			log_peer(LOG_WARNING, code, status->target.name,
+				 "peer %s cannot be checked: %s: %s", status->target.name, code,
+				 fault->message);
+	} else if (status->state != PEER_DOWN) {
 		log_peer(LOG_WARNING, code, status->target.name, "peer %s is down: %s: %s",
 			 status->target.name, code, fault->message);
 		status->downs++;
 		peer->outage = fault->reason;
 	}
 	status->fault = *fault;
-	become(status, PEER_DOWN);
+	become(status, fault_is_shortage(fault) ? PEER_UNKNOWN : PEER_DOWN);
 	hang_up(peer);
 	peer->pause =
 		MAX(MIN(2 * peer->pause, peer->rules.backoff_ns / peer->rules.interval_ns), 1);
@@ -82,6 +87,7 @@ static void check_passed(struct peer *peer)
 			 "peer %s is up again, %" PRIu64 " s after %s", status->target.name,
 			 (clock_ns() - status->since_ns) / NS_PER_S, code);
 	become(status, PEER_UP);
+	status->fault = (struct fault){ 0 };
 	peer->step = STEP_RESTING;
 	peer->proven = true;
 	peer->pause = peer->misses = peer->large_misses = 0;
@@ -169,7 +175,7 @@ static void on_failed(void *owner, struct probe *probe, const struct fault *caus
 		hang_up(peer);
 		return;
 	}
-	if (!closed)
+	if (!closed && !fault_is_shortage(cause))
 		record_lost(&peer->status.record);
 	if (closed || (peer->proven && peer->step == STEP_LARGE)) {
 		hang_up(peer);
@@ -296,7 +302,7 @@ struct json_object *peer_json(const struct peer *peer)
 	record_recent_times(&status->record, &times);
 	if (times.count)
 		json_put(entry, "rtt_us", histogram_json(&times));
-	if (status->state == PEER_DOWN)
+	if (status->fault.reason)
 		json_put(entry, "error", fault_json(&status->fault));
 	return entry;
 }

@@ -10,7 +10,7 @@
 struct peer;
 
 enum peer_state {
-	PEER_UNKNOWN, /* no check has ended yet */
+	PEER_UNKNOWN, /* no check has ended yet, or this host is short of what one takes */
 	PEER_UP,
 	PEER_DOWN
 };
@@ -20,7 +20,7 @@ struct peer_status {
 	enum peer_state state;
 	uint64_t since_ns;
 	uint64_t downs;
-	struct fault fault; /* the latest, while it is down */
+	struct fault fault; /* the latest, unless it is up */
 	struct record record;
 };
 
