@@ -64,9 +64,9 @@ def test_a_loopback_address_is_answered_with_the_one_to_use(client, echo):
 
 def test_nobody_listens(server, client, echo):
     assert failure(echo(*ONCE, server.address)) == (1, "connect", "no-listener")
-    for args, stage in ((["-m", "ud"], "connect"), (["--via", "tcp"], "route")):
+    for args in (["-m", "ud"], ["--via", "tcp"]):
         reply = echo(*ONCE, *args, server.address, build="release")
-        assert failure(reply) == (1, stage, "no-listener")
+        assert failure(reply) == (1, "connect", "no-listener")
     text = client.run([f"{client.install('release')}/rdmaecho", server.address], check=False)
     assert (text.status, text.stdout) == (1, "")
     assert "connect: " in text.stderr and "nobody listens on port 18507" in text.stderr

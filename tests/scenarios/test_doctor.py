@@ -228,7 +228,7 @@ def test_memlock_here(daemon, server, run):
 @pytest.mark.lab
 def test_memlock_there(start_daemon, server, run):
     limit = ["prlimit", "--memlock=65536", "setpriv", "--bounding-set=-ipc_lock"]
-    start_daemon(prefix=limit, build="release")
+    start_daemon(prefix=limit, build="release", wait=False).wait_for_health(1)
     finding = first(run("doctor", "-s", "1M", server.address), "memlock")
     assert server.address in finding["message"]
 

@@ -126,7 +126,7 @@ def test_closing_many_full_send_queues_does_not_overflow_the_completion_queue(
     start_with_memlock, server, client
 ):
     """Between them they hold 24 times 255 sends, and the queue has 2,048 entries."""
-    subject = start_with_memlock(8 * MIB)
+    subject = start_with_memlock(8 * MIB, message="16M")
     bystanders = Traffic(client, server.address6, ["send", "write"])
     greeting = ["--private", hello(size=64, credits=256), "--size", 64]
     deaf = ["--no-receives", "--connections", 24, "--depth", 255, "--count", 255, "--hold", 600]
