@@ -54,7 +54,9 @@ command_check() {
   step 'unit tests' tally_unit unit_tests
   step fuzz tally_status fuzz_quickly
   step distcheck tally_status distcheck
-  step scenarios tally_scenarios command_test --outcomes build/scenarios.txt --durations 10
+  # Three labs at once, since most scenarios wait more than they compute.
+  step scenarios tally_scenarios command_test -n 3 --dist loadfile \
+    --outcomes build/scenarios.txt --durations 10
   ((failed == 0)) || printf 'failed: %s\n' "${failed_steps[@]}"
   echo "$passed passed, $failed failed"
   ((failed == 0))

@@ -3,7 +3,7 @@
 
 command_test() {
   need_lab
-  need python3-pytest
+  need python3-pytest python3-pytest-xdist
   need_package
   command_build release asan
   # One scenario runs the daemon under ThreadSanitizer; the rest is built only on request.

@@ -34,17 +34,18 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in needs_lab]
 
 
-def pytest_collection_finish(session):
-    # Here, output is not captured, so the build's progress shows.
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    # Here, before any worker starts, the build's progress shows.
     option = session.config.option
-    if session.items and not option.host and not option.collectonly:
+    if not option.host and not option.collectonly:
         with session.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
             ensure_image(option.kernel)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
-    if config.option.outcomes:
+    if config.option.outcomes and not hasattr(config, "workerinput"):
         outcomes = {}
         for kind, outcome in (("passed", "passed"), ("failed", "failed"), ("error", "failed")):
             for report in terminalreporter.stats.get(kind, []):

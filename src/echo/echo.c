@@ -215,8 +215,11 @@ static bool on_unusual(struct conn *conn, const struct ibv_wc *wc)
 		conn_fail(conn, wc->status == IBV_WC_WR_FLUSH_ERR ? REASON_TRANSPORT
 								  : cq_status_reason(wc->status));
 	} else if (conn && conn->state == CONN_CONNECTING && conn->id) {
-		/* The first request overtook the CM's last message, or that was lost. */
-		rdma_notify(conn->id, IBV_EVENT_COMM_EST);
+		/*
+		 * The first request overtook the CM's last message, which the CM will ask for
+		 * again. No rdma_notify(): if a disconnect follows it at once, Linux forgets to
+		 * stop resending the accept, and rdma_destroy_id() blocks for over a minute.
+		 */
 		conn_established(conn);
 		return true;
 	}

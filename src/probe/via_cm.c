@@ -282,7 +282,10 @@ static enum reason handle(struct probe *probe, const struct cm_event *event)
 	case RDMA_CM_EVENT_REJECTED:
 	case RDMA_CM_EVENT_UNREACHABLE:
 	case RDMA_CM_EVENT_CONNECT_ERROR:
-		return explain_reject(probe, event);
+		if (probe->state != PROBE_LIVE)
+			return explain_reject(probe, event);
+		/* That is how a CM that missed the end of the connect hangs up. */
+		__attribute__((fallthrough));
 	case RDMA_CM_EVENT_DISCONNECTED:
 		return fault_set(&probe->fault, REASON_DISCONNECTED, "%s closed the connection",
 				 addr_host_text(&probe->facts.address).s);

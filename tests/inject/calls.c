@@ -132,7 +132,6 @@ FALLIBLE(int, rdma_accept, -1, (struct rdma_cm_id *id, struct rdma_conn_param *p
 FALLIBLE(int, rdma_reject, -1,
 	 (struct rdma_cm_id *id, const void *data, uint8_t size), (id, data, size))
 FALLIBLE(int, rdma_establish, -1, (struct rdma_cm_id *id), (id))
-FALLIBLE(int, rdma_notify, -1, (struct rdma_cm_id *id, enum ibv_event_type event), (id, event))
 FALLIBLE(int, rdma_disconnect, -1, (struct rdma_cm_id *id), (id))
 FALLIBLE(int, rdma_get_cm_event, -1,
 	 (struct rdma_event_channel *channel, struct rdma_cm_event **event), (channel, event))

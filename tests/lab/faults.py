@@ -14,6 +14,8 @@ from .qemu import Guest
 ROCE = "udp dport 4791"
 # The CM's messages go to queue pair 1; its number is at bit 40 of the header that follows UDP's.
 ROCE_CM = f"{ROCE} @th,104,24 1"
+# Its last message of a connect, "ready to use", by the attribute in the MAD's header.
+ROCE_CM_RTU = f"{ROCE_CM} @th,352,16 0x14"
 ROCE_DATA = f"{ROCE} @th,104,24 != 1"
 ANY_IP = "meta nfproto { ipv4, ipv6 }"
 

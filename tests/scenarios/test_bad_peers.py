@@ -5,10 +5,11 @@ from collections import Counter
 
 import pytest
 
+from lab import faults
 from lab.crafted import HELLO, RING_ADDRESS, RING_RKEY, descriptor, frame, hello, reject_text
 from lab.inject import Injector
 from lab.survival import config
-from lab.traffic import SIZE, Traffic
+from lab.traffic import SIZE, Traffic, assert_served
 
 pytestmark = pytest.mark.lab
 
@@ -70,6 +71,17 @@ def test_too_much_a_wrong_rkey_or_a_short_ring_closes_that_connection(subject, s
     subject.wait_for_errors(len(BREACHES), *expected)
     assert subject.status["errors"] == expected
     bystanders.stop_unharmed()
+    subject.assert_survived()
+
+
+def test_requests_that_overtake_the_end_of_their_connect(subject, server, client):
+    """Closing such a connection must not leave the kernel resending its accept, and us waiting."""
+    with faults.drop(server, faults.ROCE_CM_RTU) as dropped:
+        assert_served(client, server.address, ["send"])
+        for _ in range(4):
+            run_all(client, server.address, [["--private", hello(size=64), "--size", 65]] * 4)
+        assert subject.errors("too-large") == 16
+    assert dropped.hit >= 17
     subject.assert_survived()
 
 
