@@ -41,7 +41,6 @@ def test_the_loss_reported_is_the_filters_count(daemon, server, echo):
 
 @pytest.mark.lab
 def test_duplicates_and_reordering_are_counted(daemon, server, client):
-    # rxe fails a QP that sends while a qdisc is added or removed; changing one is safe.
     with faults.netem(server, "duplicate 100%"):
         ping = start_ping(client, *UD, "-s", 64, server.address, build="asan")
         ping.wait_for_output("(DUP!)")
