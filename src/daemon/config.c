@@ -232,6 +232,7 @@ struct config *config_load(const struct config_source *source, struct fault *fau
 		return NULL;
 	}
 	*config = defaults;
+	config->from_file = !absent;
 	monitor_config_init(&config->monitor);
 	if ((!absent && setting_read_file(source->path, keys, config, fault)) ||
 	    apply_flags(config, source, fault)) {

@@ -26,6 +26,7 @@ struct listen_config {
 };
 
 struct config {
+	bool from_file; /* or there was none, and these are the defaults */
 	struct listen_config listeners[LISTENERS_MAX];
 	size_t listener_count;
 	struct policy policy;

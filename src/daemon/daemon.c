@@ -248,8 +248,12 @@ static enum reason acquire(struct daemon *daemon, const struct config *config, s
 
 enum reason daemon_reload(struct daemon *daemon, char *stale, size_t size, struct fault *fault)
 {
-	struct config *config = config_load(daemon->source, fault);
+	struct config_source source = *daemon->source;
+	struct config *config;
 
+	/* A file that has gone must not take its allow list along. */
+	source.must_exist = daemon->config->from_file;
+	config = config_load(&source, fault);
 	if (!config || acquire(daemon, config, fault)) {
 		log_line(LOG_ERR, "reload failed, and nothing has changed: %s", fault->message);
 		config_release(config);
@@ -260,7 +264,7 @@ enum reason daemon_reload(struct daemon *daemon, char *stale, size_t size, struc
 	daemon_each(daemon, call_set_policy, &config->policy);
 	config_release(daemon->config);
 	daemon->config = config;
-	log_line(LOG_NOTICE, "reloaded %s", daemon->source->path);
+	log_line(LOG_NOTICE, "reloaded %s", config->from_file ? source.path : "the defaults");
 	if (stale[0])
 		log_line(LOG_WARNING, "a restart is needed for a change to: %s", stale);
 	health_forget(daemon->health);

@@ -2,7 +2,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "daemon/daemon.h"
@@ -113,10 +112,10 @@ int main(int argc, char **argv)
 		return EXIT_USAGE;
 	}
 	if (check_only) {
-		if (access(source.path, F_OK))
-			printf("%s does not exist, so the defaults apply\n", source.path);
-		else
+		if (config->from_file)
 			printf("%s is valid\n", source.path);
+		else
+			printf("%s does not exist, so the defaults apply\n", source.path);
 		config_release(config);
 		return EXIT_SUCCESS;
 	}

@@ -105,6 +105,18 @@ def test_reload_and_the_journal_fields(service):
     assert (entry["_PID"], entry["SYSLOG_IDENTIFIER"]) == (pid, "rdmaechod")
 
 
+def test_a_reload_without_the_file_does_not_fall_back_on_the_defaults(service):
+    service.host.write(CONFIG, "allow = [ ];")
+    service.do("start")
+    service.host.run(["rm", CONFIG])
+    result = service.host.run(["rdmaechoctl", "reload"], check=False)
+    assert result.status and "No such file" in result.stderr
+    assert service.echo().json["error"]["reason"] == "not-allowed"
+    service.do("restart")
+    service.do("reload")
+    intact(service.echo(), 1)
+
+
 def test_a_bad_config_fails_the_start_for_good(service):
     service.host.write(CONFIG, "workers = 0;")
     assert service.do("start", check=False).status != 0
