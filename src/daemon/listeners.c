@@ -44,6 +44,18 @@ static void unbind(struct listener *listener, const char *why)
 		    protocol_name(listener->config.protocol), why);
 }
 
+/* rping sends no private data. */
+static enum reason take_for_rping(const struct cm_event *event, struct hello *hello,
+				  struct fault *fault)
+{
+	struct fault ignored = { 0 };
+
+	if (!hello_decode(event->data, event->size, hello, &ignored) && hello->mode != MODE_PLAIN)
+		return fault_set(fault, REASON_BAD_HELLO, "this port is for rping, not rdmaecho");
+	*hello = (struct hello){ .mode = MODE_RPING, .credits = 1 };
+	return REASON_OK;
+}
+
 static enum reason read_request(struct daemon *daemon, const struct cm_event *event,
 				struct request *request, struct fault *fault)
 {
@@ -53,9 +65,9 @@ static enum reason read_request(struct daemon *daemon, const struct cm_event *ev
 
 	if (daemon_screen(daemon, &request->peer, fault))
 		return fault->reason;
-	if (listener->config.protocol == PROTOCOL_RPING)
-		request->hello = (struct hello){ .mode = MODE_RPING, .credits = 1 };
-	else if (hello_decode(event->data, event->size, &request->hello, fault))
+	if (listener->config.protocol == PROTOCOL_RPING
+		    ? take_for_rping(event, &request->hello, fault)
+		    : hello_decode(event->data, event->size, &request->hello, fault))
 		return fault->reason;
 	if (datagram != (request->hello.mode == MODE_UD))
 		return fault_set(fault, REASON_BAD_MODE,
@@ -115,6 +127,10 @@ static int listen_reliable(struct listeners *listeners, struct listener *listene
 	     rdma_set_option(new, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &only, sizeof(only))) ||
 	    rdma_bind_addr(new, &address.sa) || rdma_listen(new, 0)) {
 		error = last_error();
+		/* The CM says this too of a port that is taken, if either address is a wildcard. */
+		addr_set_port(&address, 0);
+		if (error == -EADDRNOTAVAIL && !rdma_bind_addr(new, &address.sa))
+			error = -EADDRINUSE;
 		rdma_destroy_id(new);
 		return error;
 	}

@@ -146,3 +146,11 @@ def test_sigterm_tells_the_clients_and_waits_for_no_stuck_peer(start_subject, se
     traffic.stop()
     wait_for_census(server, None, before)
     assert server.run(["test", "-e", subject.daemon.control], check=False).status
+
+
+@pytest.mark.parametrize("address", ["::", "192.0.2.1"])
+def test_a_port_that_is_taken_fails_the_start(daemon, start_daemon, address):
+    second = start_daemon(args=["--listen", address], wait=False)
+    second.stopped = True
+    result = second.process.wait()
+    assert result.status == 1 and "Address already in use" in result.stderr

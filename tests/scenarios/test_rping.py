@@ -58,3 +58,9 @@ def test_the_allow_list_covers_it(start_daemon, server, client):
     result = client.run(rping(server.address, "-C", 1), check=False)
     assert "REJECTED" in result.stderr and not pings(result.stdout)
     assert daemon.ctl("status")["rejects"] == {"not-allowed": 1}
+
+
+def test_rdmaecho_is_told_that_the_port_is_for_rping(start_daemon, server, echo):
+    start_daemon(LISTEN)
+    status, report = echo("-c", 1, "-p", 7174, server.address, build="release")
+    assert status == 1 and "is for rping" in report["error"]["message"]
