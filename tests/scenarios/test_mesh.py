@@ -94,6 +94,7 @@ def test_the_list_gives_each_address_one_spelling_and_reads_back(mesh):
         ("a b\n", "hosts:1: unexpected 'b'; expected one host a line"),
         ("a,b\n", "is a list"),
         ("node[01-04]\n", "is a range"),
+        ("[compute]\na\nb\n", "hosts:1: '[compute]' looks like an inventory's heading"),
         ("010.0.0.1\n", "expected a host's name or address"),
         ("a\x1b[2J\x07\n", "'a?[2J?'"),
         ("a\u00a0\n", "not ASCII"),

@@ -50,7 +50,7 @@ static void on_error(enum evhttp_request_error error, void *argument)
 
 	caller->failure = error == EVREQ_HTTP_INVALID_HEADER || error == EVREQ_HTTP_DATA_TOO_LONG
 				  ? "something other than rdmaechod answers on"
-				  : "the connection was closed by";
+				  : "no answer came from";
 }
 
 /* libevent may call this from within evhttp_make_request(), and uses the connection after it. */

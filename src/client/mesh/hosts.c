@@ -54,6 +54,11 @@ static bool is_ascii(const char *text)
 static enum reason parse_location(const struct reader *reader, const char *word,
 				  struct location *location)
 {
+	if (word[0] == '[' && strcspn(word, "]") < strcspn(word, ":"))
+		return refuse(
+			reader,
+			"'%.60s' looks like an inventory's heading; brackets are for IPv6 addresses",
+			word);
 	if (!addr_split(word, location->name, sizeof(location->name), &location->port) &&
 	    !addr_normalize_host(location->name, sizeof(location->name)))
 		return REASON_OK;
