@@ -129,10 +129,12 @@ static enum reason open_buffers(struct conn *conn, const struct hello *hello, st
 		if (lane_attach(conn->lane, conn, size, fault))
 			return fault->reason;
 	}
-	if (conn->pool->count < 2 && !path_has_rnr_retry(conn->lane->home.device->transport))
+	/* These requests do not wait while the last reply still holds the only buffer. */
+	if (conn->pool->count < 2 &&
+	    (conn->kind == MODE_UD || !path_has_rnr_retry(conn->lane->home.device->transport)))
 		return fault_set(fault, REASON_MEMORY_LIMIT,
-				 "iWARP needs two buffers of %s, and there is memory for one",
-				 size_text(size).s);
+				 "%s needs two buffers of %s, and there is memory for one",
+				 conn->kind == MODE_UD ? "mode ud" : "iWARP", size_text(size).s);
 	conn->window = conn->credits;
 	conn->allowance = conn->kind == MODE_PLAIN ? PLAIN_ALLOWANCE : conn->credits;
 	return conn->mode->open ? conn->mode->open(conn, fault) : REASON_OK;
@@ -202,8 +204,11 @@ static enum reason accept_by_cm(struct conn *conn, struct fault *fault)
 	return REASON_OK;
 }
 
-static void refuse_conn(struct conn *conn, const struct fault *fault)
+static void refuse_conn(struct conn *conn, struct fault *fault)
 {
+	/* Every call fails for a peer that has given up, and that is no shortage here. */
+	if (conn->id && fault->reason == REASON_NO_RESOURCES && cm_is_withdrawn(conn->id))
+		fault_set(fault, REASON_DISCONNECTED, "it gave up before its turn came");
 	reject(conn->lane->responder, conn->id, conn->fd, &conn->peer, fault);
 	conn_close(conn, REASON_OK);
 }
@@ -345,7 +350,7 @@ static enum reason serve_datagrams(struct lane *lane, struct request *request, s
 	grant.endpoint = request->local;
 	grant.size_limit = size_limit(lane->responder->policy, MODE_UD, &request->local);
 	grant.size = MIN(request->hello.size, grant.size_limit);
-	grant.credits = (uint16_t)MIN(request->hello.credits, conn->pool->count);
+	grant.credits = (uint16_t)MIN(request->hello.credits, conn->credits);
 	grant.qp.psn = conn->qkey;
 	param.qp_num = conn->qp_num;
 	param.private_data_len = (uint8_t)grant_encode(&grant, data);

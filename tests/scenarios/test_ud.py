@@ -121,3 +121,16 @@ def test_a_lost_datagram_does_not_hold_up_those_behind_it(daemon, server, client
     with faults.drop(server, f"{faults.ROCE_DATA} numgen inc mod 10000 5") as loss:
         report = echo(*args, build="release").json
     assert loss.hit == report["results"][0]["lost"] == 1
+
+
+@pytest.mark.lab
+def test_the_granted_depth_loses_nothing_on_a_clean_path(daemon, server, echo):
+    args = ("bench", *UD, "--depth", 1024, "-c", 3000, *PATIENT, server.address)
+    (result,) = echo(*args, build="release").json["results"]
+    assert (result["depth"], result["received"]) == (128, 3000)
+
+
+def test_memory_for_one_buffer_is_refused_and_not_shown_as_loss(start_daemon, server, echo):
+    start_daemon('limits = { memory = "16K"; };')
+    reply = echo(*UD, "-c", 1, *PATIENT, server.address, build="release")
+    assert failure(reply)[2] == "refused" and reply.json["error"]["reason"] == "memory-limit"

@@ -325,6 +325,10 @@ static void measure(struct run *run)
 	result->tally.sent = run->sent;
 	if (!result->fault.reason && !tally_is_clean(&result->tally))
 		tally_explain(&result->tally, &result->fault);
+	if (result->fault.reason == REASON_PACKET_LOSS && run->plan->connections > 1)
+		fault_advise(
+			&result->fault,
+			"all connections share the daemon's datagram buffers: try one before you suspect the path");
 }
 
 void run_measure(struct runtime *runtime, const struct run_plan *plan, struct progress *progress,
