@@ -32,6 +32,7 @@ struct ping {
 	bool stopping;
 	uint64_t first_number; /* of this connection's echoes */
 	uint64_t start_ns, due_ns, answered_ns;
+	uint64_t connected_ns; /* for the first time since the last fault, or 0 */
 	uint32_t losses_in_a_row;
 	struct tally tally;
 	struct fault fault; /* the last */
@@ -88,7 +89,7 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
 	struct ping *ping = argument;
 
 	ping->owed = true;
-	if (!ping->outage_ns) {
+	if (!ping->outage_ns || ping->connected) {
 		send_if_owed(ping);
 	} else if (has_more(ping)) {
 		say(ping, "seq=%" PRIu64 " lost: %s\n", ping->tally.sent + 1, ping->fault.message);
@@ -98,9 +99,11 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
 	}
 }
 
+/* A broken path may still connect, so only a reply shows that the new connection ended it. */
 static void end_outage(struct ping *ping, bool recovered)
 {
-	const double seconds = (double)(clock_ns() - ping->outage_ns) / 1e9;
+	const double seconds =
+		(double)((recovered ? ping->connected_ns : clock_ns()) - ping->outage_ns) / 1e9;
 
 	if (json_length(ping->outages) < OUTAGES_KEPT) {
 		struct json_object *entry = json_put_object(ping->outages, NULL);
@@ -126,8 +129,8 @@ static void on_connected(struct ping *ping)
 	ping->first_number = ping->tally.sent;
 	ping->losses_in_a_row = 0;
 	ping->answered_ns = clock_ns();
-	if (ping->outage_ns)
-		end_outage(ping, true);
+	if (!ping->connected_ns)
+		ping->connected_ns = ping->answered_ns;
 	if (ping->ever_connected)
 		return;
 	ping->ever_connected = ping->owed = true;
@@ -169,8 +172,10 @@ static void on_failed(void *owner, struct probe *probe, const struct fault *faul
 
 	if (!ping->ever_connected)
 		ping->facts = *probe_facts(probe);
-	if (!reaped)
+	if (!reaped) {
 		ping->fault = *fault;
+		ping->connected_ns = 0;
+	}
 	if (!reaped && ping->ever_connected && !ping->outage_ns)
 		begin_outage(
 			ping,
@@ -200,7 +205,8 @@ static void on_lost(struct ping *ping, uint64_t number)
 	fault_set(&fault, REASON_TIMEOUT, "%u datagrams in a row got no reply",
 		  ping->losses_in_a_row);
 	ping->fault = fault;
-	begin_outage(ping, ping->answered_ns);
+	if (!ping->outage_ns)
+		begin_outage(ping, ping->answered_ns);
 	on_failed(ping, ping->probe, &fault);
 }
 
@@ -230,6 +236,8 @@ static void on_reply(void *owner, struct probe *probe, const struct reply *reply
 	} else {
 		ping->losses_in_a_row = 0;
 		ping->answered_ns = clock_ns();
+		if (ping->outage_ns)
+			end_outage(ping, true);
 		if (!ping->options.quiet && !ping->options.json)
 			show_reply(ping, reply, number);
 	}
@@ -272,11 +280,12 @@ static void on_end(evutil_socket_t fd, short what, void *argument)
 
 static void conclude(struct ping *ping)
 {
-	const bool cut_short =
-		ping->outage_ns || (ping->fault.reason && !ping->probe && has_more(ping));
+	const bool untried = ping->connected && ping->first_number == ping->tally.sent;
+	const bool cut_short = (ping->outage_ns && !untried) ||
+			       (ping->fault.reason && !ping->probe && has_more(ping));
 
 	if (ping->outage_ns)
-		end_outage(ping, false);
+		end_outage(ping, untried);
 	if (!ping->ever_connected && !ping->fault.reason)
 		fault_set(&ping->fault, REASON_INTERRUPTED, "stopped before a connection was made");
 	else if (tally_is_clean(&ping->tally) && !cut_short)

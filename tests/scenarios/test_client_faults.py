@@ -6,6 +6,7 @@ import pytest
 
 from lab import faults, product, wait_for
 from lab.crafted import grant, reject
+from lab.running import start_ping
 from lab.survival import config
 from lab.traffic import PINGS
 
@@ -97,6 +98,24 @@ def test_a_long_ping_reconnects_and_reports_the_outage(start_daemon, server, cli
         # Echoes go on falling due, so the outage is no shorter than those that it lost.
         seconds = sum(outage["seconds"] for outage in report["outages"])
         assert seconds >= 0.1 * (report["lost"] - 2 * len(report["outages"])) > 0, report
+
+
+def test_a_path_that_connects_and_does_not_echo_is_one_outage(daemon, server, client):
+    ping = start_ping(client, "-i", 0.1, "-W", 2, server.address)
+    with faults.drop(server, faults.ROCE_DATA) as swallowed:
+        wait_for(lambda: daemon.ctl("status")["accepted"] >= 3)
+        assert "reconnected" not in ping.stdout
+    ping.wait_for_output("reconnected")
+    assert swallowed.hit and "outages: 1," in ping.stop(signal.SIGINT).stdout
+
+
+def test_requests_that_were_given_up_are_no_shortage(daemon, server, client):
+    daemon.process.signal(signal.SIGSTOP)
+    pings = start_pings(client, server.address, "-c", 1, "-W", 2, kinds=["send", "write"])
+    assert set(errors_of(pings).values()) == {("connect", "timeout")}
+    daemon.process.signal(signal.SIGCONT)
+    wait_for(lambda: sum(daemon.ctl("status")["rejects"].values()) >= 2)
+    assert list(daemon.ctl("status")["rejects"]) == ["disconnected"]
 
 
 LIES = [
