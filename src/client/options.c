@@ -300,6 +300,13 @@ static enum reason take_operand(int count, char **words, enum operand operand,
 	const int most = operand != OPERAND_NONE;
 	struct probe_options *probe = &options->probe;
 
+	if (count > most && operand == OPERAND_HOST) {
+		fault_set(fault, REASON_USAGE, "expected one host, not '%.60s' and '%.60s'",
+			  words[0], words[1]);
+		return fault_advise(
+			fault,
+			"a command (bench, doctor, selftest or mesh) goes before the options");
+	}
 	if (count > most)
 		return fault_set(fault, REASON_USAGE, "unexpected argument '%.60s'", words[most]);
 	if (!count && (operand == OPERAND_HOST || operand == OPERAND_FILE))

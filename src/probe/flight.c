@@ -182,6 +182,7 @@ static enum reason match_reliable(struct probe *probe, const struct slot *slot,
 		       (size_t)index_of(probe, reply->number) * probe->hello.size;
 	/* A read is written back in chunks, and the completion counts only the last. */
 	verify(probe, data, mode == MODE_READ ? flight->size : wc->byte_len, reply);
+	probe->largest_answered = MAX(probe->largest_answered, flight->size);
 	land(probe, flight, true);
 	return REASON_OK;
 }
@@ -265,7 +266,7 @@ static void give_up_oldest(struct probe *probe)
 		probe->ops->reply(probe->owner, probe, &reply);
 		return;
 	}
-	fault_set(&probe->fault, REASON_TIMEOUT, "no reply of %u bytes from %s in %g s",
+	fault_set(&probe->fault, REASON_TIMEOUT, "no reply of %u bytes from %s in %.3g s",
 		  flight->size, addr_host_text(&probe->facts.address).s,
 		  (double)probe->options.reply_timeout_ns / 1e9);
 	probe_fail(probe);
@@ -320,6 +321,25 @@ void flight_completions(void *owner, const struct ibv_wc *wc, int count)
 		if (probe_room(probe))
 			probe->ops->ready(probe->owner, probe);
 	}
+}
+
+/* On RoCE the CM gives a connection the caller's MTU, whatever the other port's is. */
+void flight_blame_mtus(struct probe *probe)
+{
+	const struct endpoint *local = &probe->facts.local, *remote = &probe->facts.remote;
+	const uint32_t size = flight_of(probe, probe->oldest)->size;
+	const enum reason reason = probe->fault.reason;
+
+	if (probe->options.via != VIA_CM || !fabric_is_roce(local->fabric) ||
+	    remote->mtu >= local->mtu || probe->oldest == probe->posted || size <= remote->mtu ||
+	    probe->largest_answered > remote->mtu)
+		return;
+	if (reason != REASON_TIMEOUT && reason != REASON_RETRY_EXCEEDED &&
+	    reason != REASON_DISCONNECTED && reason != REASON_TRANSPORT)
+		return;
+	fault_set(&probe->fault, REASON_MTU_BLACKHOLE,
+		  "%s; the echo had %u bytes, and the RDMA MTU is %u here and %u there",
+		  probe->fault.message, size, local->mtu, remote->mtu);
 }
 
 static bool is_overdue(const struct probe *probe, uint64_t now)

@@ -111,6 +111,7 @@ struct probe {
 	struct flight *flights;
 	uint32_t flight_mask;
 	uint32_t in_flight;
+	uint32_t largest_answered;
 	uint32_t sends_done; /* these two count work requests, and wrap */
 	uint32_t last_signalled;
 	uint64_t run;
@@ -145,6 +146,8 @@ int probe_route(const struct probe *probe, const union addr *to, union addr *sou
 
 /* Whether the CM would find a device for this local address. */
 bool via_cm_has_device(const struct probe *probe, const union addr *source);
+/* Whether the options' pin, if there is one, allows a GID that can reach this address. */
+bool via_cm_pin_reaches(const struct probe *probe, const union addr *to);
 enum reason via_cm_start(struct probe *probe);
 enum reason via_cm_timed_out(struct probe *probe);
 enum reason via_tcp_start(struct probe *probe);
@@ -157,3 +160,5 @@ void queues_close(struct probe *probe);
 
 void flight_completions(void *owner, const struct ibv_wc *wc, int count);
 void flight_check_deadline(struct probe *probe);
+/* Of a live probe that fails: makes the two ports' MTUs its fault, if they explain it. */
+void flight_blame_mtus(struct probe *probe);

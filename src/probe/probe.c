@@ -77,6 +77,8 @@ void probe_fail(struct probe *probe)
 {
 	if (probe->state >= PROBE_FAILED)
 		return;
+	if (probe->state == PROBE_LIVE)
+		flight_blame_mtus(probe);
 	shut_down(probe, PROBE_FAILED);
 	timer_set(probe->timer, 0);
 }
@@ -109,6 +111,11 @@ enum reason probe_refused(struct probe *probe, const void *data, size_t size)
 	fault_set(&probe->fault, code, "%s refused: %s", who.s,
 		  said.message[0] ? said.message : reason_summary(said.reason));
 	probe->fault.refusal = said.reason;
+	if (pin_is_set(&probe->options.remote_pin) &&
+	    (said.reason == REASON_NO_DEVICE || said.reason == REASON_BAD_GID))
+		fault_advise(
+			&probe->fault,
+			"leave out the --remote- options, or take their values from 'rdmaechoctl status' on the server");
 	return code;
 }
 
@@ -221,7 +228,8 @@ static const union addr *best_address(const struct probe *probe, const struct lo
 		union addr to = lookup->results[i], source = { 0 };
 
 		addr_set_port(&to, probe->options.port);
-		if (!probe_route(probe, &to, &source) && via_cm_has_device(probe, &source))
+		if (!probe_route(probe, &to, &source) && via_cm_has_device(probe, &source) &&
+		    via_cm_pin_reaches(probe, &to))
 			return &lookup->results[i];
 	}
 	return &lookup->results[0];

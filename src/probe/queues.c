@@ -125,10 +125,11 @@ static enum reason open_qp(struct probe *probe, struct qp_shape *shape)
 	probe->local_qp.number = probe->qp->qp_num;
 	probe->local_qp.rd_atomic =
 		qp_rd_atomic(probe->device, probe->options.mode == MODE_READ ? READS_IN_FLIGHT : 0);
-	if (probe->id)
+	if (probe->id || !qp_to_init(probe->device, probe->qp, &probe->facts.local,
+				     layout->request_access | layout->reply_access, &probe->fault))
 		return REASON_OK;
-	return qp_to_init(probe->device, probe->qp, &probe->facts.local,
-			  layout->request_access | layout->reply_access, &probe->fault);
+	probe->fault.local = true;
+	return probe->fault.reason;
 }
 
 enum reason queues_open(struct probe *probe)

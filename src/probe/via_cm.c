@@ -318,16 +318,34 @@ static enum reason check_source(struct probe *probe, const struct wish *wish)
 			 addr_host_text(&probe->facts.source).s);
 }
 
+static struct endpoint roce_end(const union addr *address)
+{
+	const struct in6_addr gid = addr_to_in6(address);
+	struct endpoint end = { .fabric = FABRIC_ROCE_V2 };
+
+	memcpy(end.gid, &gid, sizeof(end.gid));
+	return end;
+}
+
+bool via_cm_pin_reaches(const struct probe *probe, const union addr *to)
+{
+	const struct endpoint peer = roce_end(to);
+	const struct wish wish = { .pin = probe->options.pin, .peer = &peer };
+	size_t count;
+	const struct place *places = devices_places(probe->prober->devices, &count);
+	struct fault unused = { 0 };
+
+	return !pin_is_set(&wish.pin) || path_choose(places, count, &wish, &unused);
+}
+
 /* The CM knows no GID index, so a pinned end becomes the source address that is that GID. */
 static enum reason pin_source(struct probe *probe)
 {
-	const struct in6_addr target = addr_to_in6(&probe->facts.address);
-	struct endpoint peer = { .fabric = FABRIC_ROCE_V2 };
+	const struct endpoint peer = roce_end(&probe->facts.address);
 	const struct wish wish = { .pin = probe->options.pin, .peer = &peer };
 	size_t count;
 	const struct place *places = devices_places(probe->prober->devices, &count), *place;
 
-	memcpy(peer.gid, &target, sizeof(peer.gid));
 	for (size_t i = 0; i < count; i++)
 		if (!strcmp(places[i].endpoint.device, wish.pin.device) &&
 		    !fabric_is_roce(places[i].endpoint.fabric))

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "base/units.h"
@@ -84,6 +85,20 @@ static void explain(const struct region *region, const struct device *device, in
 	fault->local = true;
 }
 
+/* Registering touches every page, and the OOM killer might pick somebody's job instead of us. */
+static enum reason check_host_memory(const struct budget *budget, size_t size, struct fault *fault)
+{
+	const uint64_t half = (uint64_t)get_phys_pages() * (uint64_t)getpagesize() / 2;
+
+	if (budget->used + size <= half)
+		return REASON_OK;
+	fault_set(fault, REASON_NO_RESOURCES,
+		  "cannot register %s: that is over half of the host's memory",
+		  size_text(budget->used + size).s);
+	fault->local = true;
+	return fault_advise(fault, "use a smaller size, or fewer echoes at once");
+}
+
 enum reason region_open(struct region *region, const struct device *device, struct ibv_pd *pd,
 			size_t size, unsigned int access, struct budget *budget,
 			struct fault *fault)
@@ -92,6 +107,8 @@ enum reason region_open(struct region *region, const struct device *device, stru
 	void *data;
 
 	*region = (struct region){ .size = roundup(MAX(size, 1), page) };
+	if (check_host_memory(budget, region->size, fault))
+		return fault->reason;
 	if (!budget_take(budget, region->size)) {
 		fault_set(fault, REASON_MEMORY_LIMIT,
 			  "cannot register %s more: limits.memory is %s", size_text(region->size).s,

@@ -106,6 +106,8 @@ static void no_such_port(const struct place *places, size_t count, const struct 
 		text_append(wanted, sizeof(wanted), " ", "with port %u", pin->port);
 	fault_set(fault, REASON_NO_DEVICE, "there is no RDMA %s%s; the ports are: %s",
 		  pin->device[0] ? "device " : "", wanted, count ? ports : "none");
+	if (count)
+		fault_advise(fault, "name one of those with -d and --ib-port");
 }
 
 static void no_such_gid(const struct place *pinned, const struct place *right,

@@ -23,7 +23,7 @@ def test_wrong_usage(echo):
         (["-m", "atomic", "h"], "send, write, read or ud"),
         (["-4", "-6", "h"], "only one"),
         (["--frobnicate", "h"], "--frobnicate"),
-        (["h", "other"], "'other'"),
+        (["-c", 1, "bench", "h"], "not 'bench' and 'h'"),
         (["--remote-device", "rxe0", "h"], "--via tcp"),
         (["-m", "ud", "--via", "tcp", "h"], "through the CM"),
         (["-p", "\x1b[2J", "h"], "'?[2J'"),
@@ -37,6 +37,7 @@ def test_wrong_usage(echo):
 def test_no_device(server, client, echo):
     reply = echo(*ONCE, "-d", "mlx5_9", server.address, build="release")
     assert failure(reply) == (2, "device", "no-device") and "rxe0/1" in message(reply)
+    assert "-d" in reply.json["error"]["hint"]
     with faults.device_removed(client):
         assert failure(echo(*ONCE, server.address)) == (2, "device", "no-device")
 
@@ -132,3 +133,28 @@ def test_a_source_and_a_device_that_disagree(daemon, server, client, echo):
         reply = echo(*ONCE, "-d", "rxe0", "-I", "eth1", server.address, build="release")
         intact(echo(*ONCE, "-d", "rxe0", "-I", "eth0", server.address, build="release"), 1)
     assert (reply.status, reply.json["error"]["code"]) == (2, "usage") and "-I" in message(reply)
+
+
+@pytest.mark.lab
+def test_a_pinned_gid_picks_the_family_of_a_name(daemon, server, echo):
+    for index, address in ((1, server.address), (2, server.address6)):
+        report = intact(echo(*ONCE, "--gid-index", index, server.name, build="release"), 1)
+        assert report["address"] == address
+
+
+@pytest.mark.lab
+def test_buffers_beyond_the_hosts_memory_are_refused_at_once(daemon, server, echo):
+    for args in (["bench", "--depth", 1024, server.address], [server.address], ["selftest"]):
+        status, report = echo(*args, "-s", "1G", build="release")
+        assert (status, report["error"]["code"]) == (2, "no-resources")
+        assert "half of the host's memory" in report["error"]["message"]
+
+
+@pytest.mark.lab
+def test_a_lower_mtu_at_the_other_end_is_named(daemon, server, echo):
+    with faults.mtu(server, 1500):
+        for mode in ("send", "write", "read"):
+            reply = echo("-c", 1, "-W", 3, "-m", mode, server.address, build="release")
+            assert failure(reply) == (1, "echo", "mtu-blackhole")
+            assert "4096 here and 1024 there" in message(reply)
+        intact(echo(*ONCE, "-s", 1024, server.address, build="release"), 1)

@@ -51,7 +51,7 @@ def test_a_pinned_gid_is_used_and_an_empty_one_is_named(echo):
     status, report = echo("selftest", "--gid-index", 2, build="release")
     assert status == 0 and report["ports"][0]["gid_index"] == 2
     status, report = echo("selftest", "--gid-index", 99, build="release")
-    assert status == 1 and report["error"]["code"] == "bad-gid"
+    assert status == 2 and report["error"]["code"] == "bad-gid"
     assert "use index 1 of rxe0" in report["error"]["message"]
 
 

@@ -80,7 +80,9 @@ def test_one_address_reaches_every_rail_and_gid(start_daemon, server, client, ec
         assert report["remote"]["gid"] == server.address6
 
         assert failure(run("--gid-index", 99)) == (2, "device", "bad-gid")
-        assert failure(run("--remote-gid-index", 99))[::2] == (1, "bad-gid")
+        assert failure(run("--pkey", "0x8001")) == (2, "connect", "pkey-mismatch")
+        reply = run("--remote-gid-index", 99)
+        assert failure(reply)[::2] == (1, "bad-gid") and "--remote-" in reply.json["error"]["hint"]
         assert "rxe1/1" in run("--remote-device", "mlx5_9").json["error"]["message"]
         daemon.stop()
 

@@ -165,6 +165,9 @@ static void finish_text(const struct bench *bench, const struct fault *fault)
 	for (size_t i = 0; bench->results && i < bench->done; i++)
 		if (bench->results[i].tally.sent)
 			show_caveats(&bench->plan, &bench->results[i]);
+	if (bench->done && bench->done < bench->size_count && bench->results[0].tally.sent)
+		printf("note: the sizes after %s were not tried\n",
+		       size_text(bench->sizes[bench->done - 1]).s);
 	for (size_t i = 0; bench->results && i < bench->done && !bench->options.quiet; i++)
 		show_histogram(&bench->results[i]);
 	if (fault->reason)

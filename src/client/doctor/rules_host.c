@@ -282,6 +282,7 @@ void rule_memlock(const struct facts *facts, struct findings *findings)
 	fault_set(&fault, REASON_MEMLOCK, "this host lets a process register only %s; %s",
 		  size_text(limit).s,
 		  limit < MEMLOCK_USUAL ? "few RDMA programs can start" : "MPI and NCCL need more");
+	fault.local = true;
 	findings_add(findings, limit < MEMLOCK_USUAL ? SEVERITY_WARNING : SEVERITY_INFO, &fault,
 		     "RLIMIT_MEMLOCK is %s, without CAP_IPC_LOCK", size_text(limit).s);
 }

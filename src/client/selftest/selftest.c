@@ -63,7 +63,10 @@ static void print_port(const struct selftest *test, const struct endpoint *endpo
 	}
 	for (size_t i = 0; i < result->passed_count; i++)
 		printf("%s%s", i ? ", " : ": ", result->passed[i]);
-	printf(" with %u bytes\n", test->options.probe.size);
+	printf(" with %u bytes", test->options.probe.size);
+	if (test->options.probe.size > endpoint->mtu)
+		printf(" (ud with %u)", endpoint->mtu);
+	putchar('\n');
 }
 
 static void test_port(struct selftest *test, const struct place *port)
@@ -80,10 +83,12 @@ static void test_port(struct selftest *test, const struct place *port)
 
 	wish.pin.gid_index = options->pin.gid_index;
 	place = path_choose(test->places, test->place_count, &wish, &result.fault);
-	if (place)
+	if (place) {
 		loopback_run(place, options->size, options->timeout_ns, &result);
-	else if (!skipped)
+	} else if (!skipped) {
 		result.failed_step = "choose-gid";
+		result.fault.local = true;
+	}
 	verdict = skipped ? "skipped" : result.fault.reason ? "failed" : "ok";
 	test->tested += !skipped;
 	if (!skipped && !test->fault.reason)
