@@ -83,11 +83,11 @@ struct probe {
 	const struct probe_ops *ops;
 	void *owner;
 	enum probe_state state;
+	bool ended;
 	struct probe_facts facts;
 	struct fault fault; /* its stage is the current one */
 	uint64_t stage_start_ns;
 	struct event *timer;
-	bool ended;
 	TAILQ_ENTRY(probe) link;
 
 	struct naming *naming;
