@@ -165,7 +165,7 @@ static void finish_text(const struct bench *bench, const struct fault *fault)
 	for (size_t i = 0; bench->results && i < bench->done; i++)
 		if (bench->results[i].tally.sent)
 			show_caveats(&bench->plan, &bench->results[i]);
-	if (bench->done && bench->done < bench->size_count && bench->results[0].tally.sent)
+	if (bench->results && bench->results[0].tally.sent && bench->done < bench->size_count)
 		printf("note: the sizes after %s were not tried\n",
 		       size_text(bench->sizes[bench->done - 1]).s);
 	for (size_t i = 0; bench->results && i < bench->done && !bench->options.quiet; i++)
