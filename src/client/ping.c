@@ -32,12 +32,13 @@ struct ping {
 	bool stopping;
 	uint64_t first_number; /* of this connection's echoes */
 	uint64_t start_ns, due_ns, answered_ns;
-	uint64_t connected_ns; /* for the first time since the last fault, or 0 */
 	uint32_t losses_in_a_row;
 	struct tally tally;
 	struct fault fault; /* the last */
 	uint64_t outage_ns; /* when the present outage began, or 0 */
 	struct fault outage_cause;
+	/* An echo vanished. Such a path may still connect, so only a reply ends the outage. */
+	bool swallowing;
 	struct json_object *outages;
 };
 
@@ -99,11 +100,9 @@ static void on_due(evutil_socket_t fd, short what, void *argument)
 	}
 }
 
-/* A broken path may still connect, so only a reply shows that the new connection ended it. */
 static void end_outage(struct ping *ping, bool recovered)
 {
-	const double seconds =
-		(double)((recovered ? ping->connected_ns : clock_ns()) - ping->outage_ns) / 1e9;
+	const double seconds = (double)(clock_ns() - ping->outage_ns) / 1e9;
 
 	if (json_length(ping->outages) < OUTAGES_KEPT) {
 		struct json_object *entry = json_put_object(ping->outages, NULL);
@@ -117,6 +116,7 @@ static void end_outage(struct ping *ping, bool recovered)
 	if (recovered)
 		say(ping, "reconnected after an outage of %.3f s\n", seconds);
 	ping->outage_ns = 0;
+	ping->swallowing = false;
 }
 
 static void on_connected(struct ping *ping)
@@ -129,8 +129,8 @@ static void on_connected(struct ping *ping)
 	ping->first_number = ping->tally.sent;
 	ping->losses_in_a_row = 0;
 	ping->answered_ns = clock_ns();
-	if (!ping->connected_ns)
-		ping->connected_ns = ping->answered_ns;
+	if (ping->outage_ns && !ping->swallowing)
+		end_outage(ping, true);
 	if (ping->ever_connected)
 		return;
 	ping->ever_connected = ping->owed = true;
@@ -157,8 +157,6 @@ static void begin_outage(struct ping *ping, uint64_t since_ns)
 	ping->outage_cause = ping->fault;
 	say(ping, "%s: %s [%s]\n", stage_name(ping->fault.stage), ping->fault.message,
 	    reason_code(ping->fault.reason));
-	if (ping->owed && ping->interval_ns)
-		timer_set(ping->due, 0);
 }
 
 static void on_failed(void *owner, struct probe *probe, const struct fault *fault)
@@ -172,15 +170,16 @@ static void on_failed(void *owner, struct probe *probe, const struct fault *faul
 
 	if (!ping->ever_connected)
 		ping->facts = *probe_facts(probe);
-	if (!reaped) {
+	if (!reaped)
 		ping->fault = *fault;
-		ping->connected_ns = 0;
-	}
 	if (!reaped && ping->ever_connected && !ping->outage_ns)
 		begin_outage(
 			ping,
 			waiting ? MIN(MAX(ping->answered_ns, ping->due_ns - ping->interval_ns), now)
 				: now);
+	ping->swallowing |= waiting;
+	if (ping->outage_ns && ping->owed && ping->interval_ns)
+		timer_set(ping->due, 0);
 	probe_free(probe);
 	ping->probe = NULL;
 	ping->connected = false;
@@ -205,6 +204,7 @@ static void on_lost(struct ping *ping, uint64_t number)
 	fault_set(&fault, REASON_TIMEOUT, "%u datagrams in a row got no reply",
 		  ping->losses_in_a_row);
 	ping->fault = fault;
+	ping->swallowing = true;
 	if (!ping->outage_ns)
 		begin_outage(ping, ping->answered_ns);
 	on_failed(ping, ping->probe, &fault);
@@ -280,12 +280,11 @@ static void on_end(evutil_socket_t fd, short what, void *argument)
 
 static void conclude(struct ping *ping)
 {
-	const bool untried = ping->connected && ping->first_number == ping->tally.sent;
-	const bool cut_short = (ping->outage_ns && !untried) ||
-			       (ping->fault.reason && !ping->probe && has_more(ping));
+	const bool cut_short =
+		ping->outage_ns || (ping->fault.reason && !ping->probe && has_more(ping));
 
 	if (ping->outage_ns)
-		end_outage(ping, untried);
+		end_outage(ping, false);
 	if (!ping->ever_connected && !ping->fault.reason)
 		fault_set(&ping->fault, REASON_INTERRUPTED, "stopped before a connection was made");
 	else if (tally_is_clean(&ping->tally) && !cut_short)

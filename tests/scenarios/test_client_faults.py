@@ -109,6 +109,15 @@ def test_a_path_that_connects_and_does_not_echo_is_one_outage(daemon, server, cl
     assert swallowed.hit and "outages: 1," in ping.stop(signal.SIGINT).stdout
 
 
+def test_echoes_fall_due_again_when_such_a_path_stops_connecting(daemon, server, client):
+    ping = start_ping(client, "-i", 0.1, "-W", 3, server.address)
+    with faults.drop(server, faults.ROCE_DATA) as swallowed:
+        wait_for(lambda: daemon.ctl("status")["accepted"] >= 2)
+        daemon.stop()
+        ping.wait_for_output("nobody listens")
+    assert swallowed.hit and "reconnected" not in ping.stdout
+
+
 def test_requests_that_were_given_up_are_no_shortage(daemon, server, client):
     daemon.process.signal(signal.SIGSTOP)
     pings = start_pings(client, server.address, "-c", 1, "-W", 2, kinds=["send", "write"])

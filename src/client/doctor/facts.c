@@ -13,7 +13,7 @@ bool trial_met_silence(const struct trial_facts *trial)
 	/* A daemon whose replies are not acknowledged hangs up. */
 	return trial->state == TRIAL_FAILED &&
 	       (reason == REASON_TIMEOUT || reason == REASON_RETRY_EXCEEDED ||
-		reason == REASON_MTU_BLACKHOLE || (reason == REASON_DISCONNECTED && trial->intact));
+		(reason == REASON_DISCONNECTED && trial->intact));
 }
 
 uint32_t trial_missing(const struct trial_facts *trial)
