@@ -33,11 +33,17 @@ uint64_t memlock_limit(void)
 	return limit;
 }
 
+/* Registering touches every page, and the OOM killer might pick somebody's job instead of us. */
+static uint64_t host_limit(void)
+{
+	return (uint64_t)get_phys_pages() * (uint64_t)getpagesize() / 2;
+}
+
 uint64_t budget_total(const struct budget *budget)
 {
-	const uint64_t limit = budget->limit, memlock = memlock_limit();
+	const uint64_t limit = budget->limit, memlock = memlock_limit(), host = host_limit();
 
-	return MIN(limit, memlock);
+	return MIN(MIN(limit, memlock), host);
 }
 
 uint64_t budget_left(const struct budget *budget)
@@ -85,12 +91,9 @@ static void explain(const struct region *region, const struct device *device, in
 	fault->local = true;
 }
 
-/* Registering touches every page, and the OOM killer might pick somebody's job instead of us. */
 static enum reason check_host_memory(const struct budget *budget, size_t size, struct fault *fault)
 {
-	const uint64_t half = (uint64_t)get_phys_pages() * (uint64_t)getpagesize() / 2;
-
-	if (budget->used + size <= half)
+	if (budget->used + size <= host_limit())
 		return REASON_OK;
 	fault_set(fault, REASON_NO_RESOURCES,
 		  "cannot register %s: that is over half of the host's memory",

@@ -21,7 +21,7 @@ struct region {
 /* RLIMIT_MEMLOCK, or UINT64_MAX if it is unlimited or does not bind this process. */
 uint64_t memlock_limit(void);
 
-/* The lower of the budget's limit and the locked-memory limit, and what is left of that. */
+/* The least of its limit, the locked-memory limit and half the RAM; and what is left of that. */
 uint64_t budget_total(const struct budget *budget);
 uint64_t budget_left(const struct budget *budget);
 

@@ -166,7 +166,7 @@ static void put_daemon(struct evbuffer *out, struct daemon *daemon)
 	expose_gauge(out, "rdmaecho_registered_memory_bytes", "Memory registered for RDMA.",
 		     (double)daemon->ledger.budget.used);
 	expose_gauge(out, "rdmaecho_registered_memory_limit_bytes",
-		     "The lower of limits.memory and the locked-memory limit.",
+		     "The least of limits.memory, the locked-memory limit and half the RAM.",
 		     (double)budget_total(&daemon->ledger.budget));
 	expose_gauge(out, "process_resident_memory_bytes", "Resident memory.",
 		     (double)status_resident_bytes());
