@@ -140,6 +140,15 @@ static enum reason open_buffers(struct conn *conn, const struct hello *hello, st
 	return conn->mode->open ? conn->mode->open(conn, fault) : REASON_OK;
 }
 
+/* Calls fail for a peer that has given up, and that is no shortage here. */
+static enum reason call_failed(const struct conn *conn, int error, const char *what,
+			       struct fault *fault)
+{
+	if (conn->id && cm_is_withdrawn(conn->id, error))
+		return fault_set(fault, REASON_DISCONNECTED, "it gave up before its turn came");
+	return fault_errno(fault, error, what);
+}
+
 static enum reason open_qp(struct conn *conn, struct fault *fault)
 {
 	const struct pool_home *home = &conn->lane->home;
@@ -156,7 +165,7 @@ static enum reason open_qp(struct conn *conn, struct fault *fault)
 	const int error = qp_create(home->device, conn->id, &shape, &conn->qp);
 
 	if (error)
-		return fault_errno(fault, error, "create a queue pair");
+		return call_failed(conn, error, "create a queue pair", fault);
 	conn->qp_num = conn->qp->qp_num;
 	conn->send_depth = shape.send_depth;
 	conn->inline_size = shape.inline_size;
@@ -199,16 +208,13 @@ static enum reason accept_by_cm(struct conn *conn, struct fault *fault)
 	}
 	cm_set_ack_timeout(conn->id);
 	if (rdma_accept(conn->id, &param))
-		return fault_errno(fault, last_error(), "accept");
+		return call_failed(conn, last_error(), "accept", fault);
 	qp_shorten_rnr_timer(conn->lane->home.device, conn->qp);
 	return REASON_OK;
 }
 
-static void refuse_conn(struct conn *conn, struct fault *fault)
+static void refuse_conn(struct conn *conn, const struct fault *fault)
 {
-	/* Every call fails for a peer that has given up, and that is no shortage here. */
-	if (conn->id && fault->reason == REASON_NO_RESOURCES && cm_is_withdrawn(conn->id))
-		fault_set(fault, REASON_DISCONNECTED, "it gave up before its turn came");
 	reject(conn->lane->responder, conn->id, conn->fd, &conn->peer, fault);
 	conn_close(conn, REASON_OK);
 }

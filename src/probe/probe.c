@@ -77,7 +77,7 @@ void probe_fail(struct probe *probe)
 {
 	if (probe->state >= PROBE_FAILED)
 		return;
-	if (probe->state == PROBE_LIVE)
+	if (probe->state == PROBE_LIVE && !probe->options.symptoms_only)
 		flight_blame_mtus(probe);
 	shut_down(probe, PROBE_FAILED);
 	timer_set(probe->timer, 0);

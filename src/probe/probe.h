@@ -38,6 +38,7 @@ struct probe_options {
 	uint32_t depth; /* echoes in flight, up to CREDITS_MAX; the daemon may grant fewer */
 	uint8_t tos;
 	bool verify;
+	bool symptoms_only;	   /* a fault says what was seen, even if the two MTUs explain it */
 	uint64_t timeout_ns;	   /* for each stage up to the connect */
 	uint64_t reply_timeout_ns; /* for each echo */
 	struct pin pin;

@@ -100,12 +100,14 @@ void cm_set_ack_timeout(struct rdma_cm_id *id)
 	rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof(timeout));
 }
 
-bool cm_is_withdrawn(struct rdma_cm_id *id)
+bool cm_is_withdrawn(struct rdma_cm_id *id, int error)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT };
 	int mask;
 
-	return rdma_init_qp_attr(id, &attr, &mask) && errno == EINVAL;
+	/* iWARP's socket says so; InfiniBand's CM forgets the request. */
+	return error == -ECONNRESET || error == -EPIPE ||
+	       (error == -EINVAL && rdma_init_qp_attr(id, &attr, &mask) && errno == EINVAL);
 }
 
 /* A GID can be in the table once for each RoCE version, and only the path says which is used. */

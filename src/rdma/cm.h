@@ -31,8 +31,8 @@ struct rdma_event_channel *cm_channel_verbs(const struct cm_channel *channel);
 /* Gives the connection QP_ACK_TIMEOUT, whatever this kernel's default is. */
 void cm_set_ack_timeout(struct rdma_cm_id *id);
 
-/* Whether the peer has taken back the RC request that `id` stands for. */
-bool cm_is_withdrawn(struct rdma_cm_id *id);
+/* Whether a call on a request failed with `error` because its peer had taken it back. */
+bool cm_is_withdrawn(struct rdma_cm_id *id, int error);
 
 /* The local end of an identifier that is bound to `device`; exact once it has a path. */
 int cm_endpoint(const struct devices *devices, const struct device *device, struct rdma_cm_id *id,

@@ -189,6 +189,7 @@ bool plan_trial(const struct facts *facts, enum trial_id id, struct trial_plan *
 
 	*plan = (struct trial_plan){ .options = facts->asked, .repeats = 1 };
 	options->mode = MODE_SEND;
+	options->symptoms_only = true;
 	options->timeout_ns = options->reply_timeout_ns = plan_patience(facts);
 	plan->again_ns = options->timeout_ns * 3 / 10;
 	/* A class that is dropped would hide all else. */
