@@ -6,6 +6,7 @@ fixes the faults and their order, not the timing.
 """
 
 import argparse
+import contextlib
 import random
 import statistics
 import sys
@@ -93,8 +94,12 @@ def soak(options: argparse.Namespace) -> Score:
             run_rounds(scene, options.seed, options.minutes * 60, score)
             daemon.stop()
         except (AssertionError, LabError, TimeoutError):
+            # Every CPU's stack, and the blocked tasks', tell a hung kernel from a hung daemon.
+            stacks = "dmesg -n 8; echo l >/proc/sysrq-trigger; echo w >/proc/sysrq-trigger"
+            with contextlib.suppress(LabError, TimeoutError):
+                server.run(stacks, check=False)
             for guest in (server, client):
-                print(f"--- the console of {guest}\n{guest.console[-3000:]}", file=sys.stderr)
+                print(f"--- the console of {guest}\n{guest.console[-50000:]}", file=sys.stderr)
             print(f"--- the end of the daemon's log\n{daemon.log[-6000:]}", file=sys.stderr)
             raise
     return score
