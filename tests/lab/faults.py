@@ -208,8 +208,15 @@ def interface_down(guest: Guest) -> Iterator[None]:
         yield
 
 
+def cm_has_failed(guest: Guest) -> bool:
+    """Whether the kernel's own queue pair, which carries the CM's messages, is in error."""
+    queue_pairs = guest.run(["rdma", "-j", "resource", "show", "qp"]).json
+    return any(qp["type"] == "GSI" and qp["state"] == "ERR" for qp in queue_pairs)
+
+
 @contextlib.contextmanager
 def address_removed(guest: Guest, address: str | None = None) -> Iterator[None]:
+    """A CM message that is due from it just then fails the CM for good: see cm_has_failed()."""
     address = address or guest.address
     where = f"{address}/{64 if ':' in address else 24} dev {guest.nic}"
     guest.run(f"ip address delete {where}")

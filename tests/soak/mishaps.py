@@ -63,6 +63,9 @@ def link_down(scene: Scene) -> None:
 def address_removed(scene: Scene) -> None:
     with faults.address_removed(scene.server):
         scene.linger()
+    if faults.cm_has_failed(scene.server):
+        print("Soft-RoCE has failed the kernel's CM queue pair; making the device anew", flush=True)
+        device_deleted(scene)
 
 
 def device_deleted(scene: Scene) -> None:
@@ -119,8 +122,13 @@ def rule_breaker(scene: Scene) -> None:
     ]
     code, options = scene.dice.choice(breaches)
     before = scene.subject.errors(code)
-    scene.client.run(scene.peer("--private", *options), check=False)
-    scene.subject.wait_for_errors(before + 1, code)
+
+    def is_counted() -> bool:
+        """A peer that leaves before the daemon's device has reported the breach is no error."""
+        scene.client.run(scene.peer("--private", *options), check=False)
+        return scene.subject.errors(code) > before
+
+    wait_for(is_counted, f"a breach to count as {code}")
 
 
 def bad_hellos(scene: Scene) -> None:
