@@ -41,7 +41,8 @@ def test_50_peers_send_and_never_receive(start_subject, server, client, options)
     subject.reload(memory="6M", idle_timeout=3)
     report = crowd.wait().json
     assert report["established"] == 50 and report["received"] == 0
-    subject.wait_for_errors(50, "stalled", "over-credit")
+    # One whose first request never found a free buffer has no reply waiting.
+    subject.wait_for_errors(50, "stalled", "over-credit", "idle")
     subject.reload(memory="6M")
     subject.assert_survived()
 
