@@ -9,7 +9,7 @@ from lab import faults
 from lab.crafted import HELLO, RING_ADDRESS, RING_RKEY, descriptor, frame, hello, reject_text
 from lab.inject import Injector
 from lab.survival import config
-from lab.traffic import SIZE, Traffic, assert_served
+from lab.traffic import KINDS, SIZE, Traffic, assert_served
 
 pytestmark = pytest.mark.lab
 
@@ -33,7 +33,9 @@ def run_all(client, address, option_lists):
 def test_50_peers_send_and_never_receive(start_subject, server, client, options):
     """They use the bystanders' size of buffer, and want more of them than there can be."""
     subject = start_subject(config(memory="6M"))
-    bystanders = Traffic(client, server.address, patience=40)
+    # rping connects anew for each burst, which the memory limit may rightly refuse.
+    kinds = [kind for kind in KINDS if kind != "rping"]
+    bystanders = Traffic(client, server.address, kinds, patience=40)
     deaf = ["--no-receives", "--connections", 50, "--depth", 16, "--size", SIZE, "--hold", 600]
     crowd = client.spawn(["verbs-client", *deaf, *options, server.address])
     subject.wait_for_errors(1, "stalled", "over-credit")
