@@ -11,6 +11,8 @@ def pytest_addoption(parser):
     add = parser.getgroup("lab").addoption
     add("--build", default="asan", choices=("asan", "release", "tsan"), help="programs to test")
     add("--kernel", default=DEFAULT_KERNEL, choices=KERNELS)
+    # An emulated CPU spins while it waits for another, which the host may not be running.
+    add("--cpus", type=int, default=1, help="of each guest")
     add("--kvm", action="store_true", help="use KVM instead of emulation")
     add(
         "--host",

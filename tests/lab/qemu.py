@@ -18,9 +18,11 @@ from .wire import Pump, Wire, discard
 BOOT_TIMEOUT = 180.0
 # Wide vectors, string instructions and SMAP are slower to emulate than to do without.
 EMULATED_CPU = "max,-avx,-avx2,-la57,-erms,-fsrm,-smap,-smep,-pku,-pks"
+# With norandmaps a program starts several times faster: QEMU reuses its translation of the code.
+# The sanitizers of gcc 12 also need it, to place their shadow memory.
 KERNEL_ARGUMENTS = (
     "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check nowatchdog "
-    "init_on_alloc=0 cryptomgr.notests net.ifnames=0 audit=0 apparmor=0"
+    "init_on_alloc=0 cryptomgr.notests net.ifnames=0 audit=0 apparmor=0 norandmaps"
 )
 
 

@@ -89,19 +89,20 @@ def threads(host, pid):
     return {table["Name"]: table for table in tables}
 
 
-@pytest.mark.lab
-def test_workers_share_the_load_without_a_race(start_daemon, server, client):
+def test_workers_share_the_load_without_a_race(boot_lab, start_daemon):
+    (server,) = boot_lab(1, cpus=2, build="release")
+    before = product.census(server)
     config = 'workers = 3; cpus = [ 1, 0 ]; listen = ( {}, { protocol = "tcp"; } );'
-    daemon = start_daemon(config, build="tsan")
+    daemon = start_daemon(config, host=server, build="tsan")
     baseline = daemon.census()
     cpus = {name: table["Cpus_allowed_list"] for name, table in threads(server, daemon.pid).items()}
     assert (cpus["rdmaechod"], cpus["worker-1"], cpus["worker-2"]) == ("1", "0", "1")
-    assert baseline.cq - 3 == product.census(client).cq
+    assert baseline.cq - 3 == before.cq
 
-    command = [f"{client.install('release')}/rdmaecho", "bench", "--json", "-W", 30, "-w", 600]
+    command = ["rdmaecho", "bench", "--json", "-W", 30, "-w", 600]
     kinds = [("-m", "send", "-s", "64K"), ("-m", "read"), ("-m", "write", "--via", "tcp")]
     runs = [
-        client.spawn([*command, "--connections", 3, "--depth", 2, *kind, server.address])
+        server.spawn([*command, "--connections", 3, "--depth", 2, *kind, server.address])
         for kind in kinds
     ]
 
