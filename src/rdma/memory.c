@@ -53,15 +53,26 @@ uint64_t budget_left(const struct budget *budget)
 	return total > used ? total - used : 0;
 }
 
-static bool budget_take(struct budget *budget, uint64_t bytes)
+static enum reason budget_take(struct budget *budget, uint64_t bytes, struct fault *fault)
 {
+	const uint64_t limit = budget->limit, host = host_limit();
 	uint64_t used = budget->used;
 
-	do {
-		if (used + bytes > budget->limit)
-			return false;
-	} while (!atomic_compare_exchange_weak(&budget->used, &used, used + bytes));
-	return true;
+	while (used + bytes <= MIN(limit, host))
+		if (atomic_compare_exchange_weak(&budget->used, &used, used + bytes))
+			return REASON_OK;
+	if (used + bytes > host) {
+		fault_set(fault, REASON_NO_RESOURCES,
+			  "cannot register %s: that is over half of the host's memory",
+			  size_text(used + bytes).s);
+		fault_advise(fault, "use a smaller size, or fewer echoes at once");
+	} else {
+		fault_set(fault, REASON_MEMORY_LIMIT,
+			  "cannot register %s more: limits.memory is %s", size_text(bytes).s,
+			  size_text(limit).s);
+	}
+	fault->local = true;
+	return fault->reason;
 }
 
 /* Only a preference: memory on another node is slower, not wrong. */
@@ -91,17 +102,6 @@ static void explain(const struct region *region, const struct device *device, in
 	fault->local = true;
 }
 
-static enum reason check_host_memory(const struct budget *budget, size_t size, struct fault *fault)
-{
-	if (budget->used + size <= host_limit())
-		return REASON_OK;
-	fault_set(fault, REASON_NO_RESOURCES,
-		  "cannot register %s: that is over half of the host's memory",
-		  size_text(budget->used + size).s);
-	fault->local = true;
-	return fault_advise(fault, "use a smaller size, or fewer echoes at once");
-}
-
 enum reason region_open(struct region *region, const struct device *device, struct ibv_pd *pd,
 			size_t size, unsigned int access, struct budget *budget,
 			struct fault *fault)
@@ -110,15 +110,8 @@ enum reason region_open(struct region *region, const struct device *device, stru
 	void *data;
 
 	*region = (struct region){ .size = roundup(MAX(size, 1), page) };
-	if (check_host_memory(budget, region->size, fault))
+	if (budget_take(budget, region->size, fault))
 		return fault->reason;
-	if (!budget_take(budget, region->size)) {
-		fault_set(fault, REASON_MEMORY_LIMIT,
-			  "cannot register %s more: limits.memory is %s", size_text(region->size).s,
-			  size_text(budget->limit).s);
-		fault->local = true;
-		return fault->reason;
-	}
 	region->budget = budget;
 	data = mmap(NULL, region->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (data != MAP_FAILED) {
