@@ -114,3 +114,12 @@ struct unit_text size_text(uint64_t bytes)
 		    bytes == 1 ? "byte" : unit->name);
 	return text;
 }
+
+struct unit_text seconds_text(uint64_t ns)
+{
+	const double seconds = (double)ns / 1e9;
+	struct unit_text text;
+
+	text_format(text.s, sizeof(text.s), seconds < 10 ? "%.2g s" : "%.0f s", seconds);
+	return text;
+}

@@ -23,3 +23,6 @@ struct unit_text {
 
 /* "1 MiB" if a unit divides it, else "4097 bytes". */
 struct unit_text size_text(uint64_t bytes);
+
+/* "0.25 s", "2.5 s", "3600 s": two digits, or whole seconds. */
+struct unit_text seconds_text(uint64_t ns);

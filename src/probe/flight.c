@@ -1,6 +1,7 @@
 #include <endian.h>
 
 #include "base/clock.h"
+#include "base/units.h"
 #include "probe/internal.h"
 #include "proto/pattern.h"
 
@@ -266,9 +267,9 @@ static void give_up_oldest(struct probe *probe)
 		probe->ops->reply(probe->owner, probe, &reply);
 		return;
 	}
-	fault_set(&probe->fault, REASON_TIMEOUT, "no reply of %u bytes from %s in %.3g s",
-		  flight->size, addr_host_text(&probe->facts.address).s,
-		  (double)probe->options.reply_timeout_ns / 1e9);
+	fault_set(&probe->fault, REASON_TIMEOUT, "no reply of %u bytes from %s in %s", flight->size,
+		  addr_host_text(&probe->facts.address).s,
+		  seconds_text(probe->options.reply_timeout_ns).s);
 	probe_fail(probe);
 }
 

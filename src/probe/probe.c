@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/entropy.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "probe/internal.h"
 
 /* Long enough for the CM to send its request twice, and for an adapter to run out of retries. */
@@ -299,18 +300,18 @@ static enum reason start(struct probe *probe)
 
 static void stage_timed_out(struct probe *probe)
 {
-	const double seconds = (double)(clock_ns() - probe->stage_start_ns) / 1e9;
+	const struct unit_text waited = seconds_text(clock_ns() - probe->stage_start_ns);
 
 	if (probe->fault.stage == STAGE_NAME) {
 		fault_set(&probe->fault, REASON_UNKNOWN_NAME,
-			  "no answer about '%.200s' from the resolver in %.2g s",
-			  probe->options.host, seconds);
+			  "no answer about '%.200s' from the resolver in %s", probe->options.host,
+			  waited.s);
 		probe->fault.local = true;
 	} else if (probe->options.via == VIA_CM) {
 		via_cm_timed_out(probe);
 	} else {
-		fault_set(&probe->fault, REASON_TIMEOUT, "no answer over TCP from %s in %.2g s",
-			  addr_port_text(&probe->facts.address).s, seconds);
+		fault_set(&probe->fault, REASON_TIMEOUT, "no answer over TCP from %s in %s",
+			  addr_port_text(&probe->facts.address).s, waited.s);
 	}
 	probe_fail(probe);
 }

@@ -101,6 +101,14 @@ static void a_size_reads_back_as_it_is_shown(void **state)
 	}
 }
 
+static void a_long_time_has_no_exponent(void **state)
+{
+	assert_string_equal(seconds_text(250000000).s, "0.25 s");
+	assert_string_equal(seconds_text(2512345678).s, "2.5 s");
+	assert_string_equal(seconds_text(9990000000).s, "10 s");
+	assert_string_equal(seconds_text(3600000400000).s, "3600 s");
+}
+
 static void text_is_bounded_and_printable(void **state)
 {
 	char text[8] = "", hostile[] = "a\x1b[2J\n\x7f\xc2\x9b~";
@@ -119,6 +127,7 @@ int main(void)
 		cmocka_unit_test(sizes),
 		cmocka_unit_test(seconds),
 		cmocka_unit_test(a_size_reads_back_as_it_is_shown),
+		cmocka_unit_test(a_long_time_has_no_exponent),
 		cmocka_unit_test(text_is_bounded_and_printable),
 	};
 
