@@ -64,6 +64,8 @@ librdma_a_SOURCES = \
 	src/rdma/hotplug.h \
 	src/rdma/memory.c \
 	src/rdma/memory.h \
+	src/rdma/netlink.c \
+	src/rdma/netlink.h \
 	src/rdma/path.c \
 	src/rdma/path.h \
 	src/rdma/pool.c \

@@ -17,6 +17,7 @@ enum {
 enum port_health {
 	PORT_GONE,
 	PORT_DOWN,
+	PORT_CM_FAILED,
 	PORT_NO_ADDRESS,
 	PORT_USABLE
 };
@@ -40,6 +41,8 @@ static enum port_health place_health(const struct place *place)
 {
 	if (place->state != IBV_PORT_ACTIVE)
 		return PORT_DOWN;
+	if (place->cm_failed)
+		return PORT_CM_FAILED;
 	return path_routable(&place->endpoint) ? PORT_USABLE : PORT_NO_ADDRESS;
 }
 
@@ -90,9 +93,18 @@ void health_complain(struct verdict *verdict, enum health_state state, const cha
 	verdict->state = MAX(verdict->state, state);
 }
 
+static bool has_tcp_listener(const struct config *config)
+{
+	for (size_t i = 0; i < config->listener_count; i++)
+		if (config->listeners[i].protocol == PROTOCOL_TCP)
+			return true;
+	return false;
+}
+
 static void judge_ports(const struct health *health, struct verdict *verdict)
 {
-	static const char *const wrong[] = { "is gone", "is down", "has no address" };
+	static const char *const wrong[] = { "is gone", "is down",
+					     "has a failed connection manager", "has no address" };
 	const struct devices *devices = health->daemon->devices;
 	const enum port_health best = port_health(devices, NULL);
 	struct fault fault = { 0 };
@@ -102,6 +114,12 @@ static void judge_ports(const struct health *health, struct verdict *verdict)
 				fault.message);
 	else if (best == PORT_DOWN)
 		health_complain(verdict, HEALTH_NOT_SERVING, "port-down: no RDMA port is active");
+	else if (best == PORT_CM_FAILED)
+		health_complain(
+			verdict,
+			has_tcp_listener(health->daemon->config) ? HEALTH_DEGRADED
+								 : HEALTH_NOT_SERVING,
+			"cm-failed: the kernel's connection manager has failed on every active port; 'rdmaecho doctor' has the fix");
 	else if (best == PORT_NO_ADDRESS)
 		health_complain(verdict, HEALTH_DEGRADED,
 				"no active RDMA port has a routable address");

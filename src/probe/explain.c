@@ -21,3 +21,16 @@ enum reason explain_port_down(const struct endpoint *port, enum ibv_port_state s
 		fault, "check the cable and the switch port; 'rdma link show %s/%u' has its state",
 		port->device, port->port);
 }
+
+enum reason explain_cm_failed(const struct endpoint *port, const char *interface,
+			      struct fault *fault)
+{
+	fault_set(
+		fault, REASON_CM_FAILED,
+		"the kernel's connection manager has failed on %s port %u of this host, so no program can connect through it",
+		port->device, port->port);
+	return fault_advise(
+		fault,
+		"reload the adapter's driver; for Soft-RoCE: 'rdma link delete %s; rdma link add %s type rxe netdev %s'",
+		port->device, port->device, interface[0] ? interface : "DEV");
+}

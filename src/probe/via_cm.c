@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "probe/explain.h"
 #include "probe/internal.h"
 
@@ -14,6 +15,10 @@ enum {
 	REJ_CONSUMER_DEFINED = 28,
 	SIDR_UNSUPPORTED = 1,
 	SIDR_REJECT = 2
+};
+
+enum {
+	RESOLVE_ROUND_MS = 500
 };
 
 struct interface {
@@ -92,6 +97,18 @@ static enum reason port_is_down(struct probe *probe, const struct place *place)
 				 &probe->fault);
 }
 
+static enum reason check_cm(struct probe *probe)
+{
+	const struct place *place = devices_place_of(probe->prober->devices, &probe->facts.source);
+	char interface[IF_NAMESIZE];
+
+	if (!device_cm_has_failed(probe->device, probe->facts.local.port))
+		return REASON_OK;
+	return explain_cm_failed(
+		&probe->facts.local,
+		place && if_indextoname(place->ifindex, interface) ? interface : "", &probe->fault);
+}
+
 static enum reason no_route(struct probe *probe, int error)
 {
 	const struct addr_text to = addr_host_text(&probe->facts.address);
@@ -166,10 +183,12 @@ enum reason via_cm_timed_out(struct probe *probe)
 {
 	if (probe->fault.stage != STAGE_CONNECT)
 		return explain_route(probe, -ETIMEDOUT);
+	if (check_cm(probe))
+		return probe->fault.reason;
 	return fault_set(&probe->fault, REASON_TIMEOUT,
-			 "no answer to the connect request from %s in %.2g s",
+			 "no answer to the connect request from %s in %s",
 			 addr_port_text(&probe->facts.address).s,
-			 (double)(clock_ns() - probe->stage_start_ns) / 1e9);
+			 seconds_text(clock_ns() - probe->stage_start_ns).s);
 }
 
 static enum reason explain_reject(struct probe *probe, const struct cm_event *event)
@@ -200,6 +219,21 @@ static enum reason explain_reject(struct probe *probe, const struct cm_event *ev
 static int timeout_ms(const struct probe *probe)
 {
 	return (int)CLAMP(probe->options.timeout_ns / NS_PER_MS, 1, INT32_MAX);
+}
+
+/*
+ * In short rounds, until the stage's time is up. The kernel misses an ARP reply that comes before
+ * it has queued our request, and it gives up ARP after 3 s; it looks again only when a round ends.
+ */
+static enum reason resolve_address(struct probe *probe)
+{
+	union addr *source = &probe->facts.source;
+	const int round_ms = CLAMP(timeout_ms(probe) / 2, 1, RESOLVE_ROUND_MS);
+
+	if (rdma_resolve_addr(probe->id, source->sa.sa_family ? &source->sa : NULL,
+			      &probe->facts.address.sa, round_ms))
+		return explain_route(probe, last_error());
+	return REASON_OK;
 }
 
 static enum reason on_address(struct probe *probe)
@@ -277,6 +311,8 @@ static enum reason handle(struct probe *probe, const struct cm_event *event)
 	case RDMA_CM_EVENT_ESTABLISHED:
 		return on_established(probe, event);
 	case RDMA_CM_EVENT_ADDR_ERROR:
+		return event->status == -ETIMEDOUT ? resolve_address(probe)
+						   : explain_route(probe, event->status);
 	case RDMA_CM_EVENT_ROUTE_ERROR:
 		return explain_route(probe, event->status);
 	case RDMA_CM_EVENT_REJECTED:
@@ -387,7 +423,7 @@ static enum reason refuse_loopback(struct probe *probe)
 enum reason via_cm_start(struct probe *probe)
 {
 	struct prober *prober = probe->prober;
-	union addr *source = &probe->facts.source, *target = &probe->facts.address;
+	const union addr *target = &probe->facts.address;
 
 	if (pin_is_set(&probe->options.pin) && pin_source(probe)) {
 		probe->fault.local = probe->fault.reason != REASON_PORT_DOWN;
@@ -402,8 +438,5 @@ enum reason via_cm_start(struct probe *probe)
 	if (rdma_create_id(cm_channel_verbs(prober->channel), &probe->id, probe,
 			   probe->options.mode == MODE_UD ? RDMA_PS_UDP : RDMA_PS_TCP))
 		return fault_errno(&probe->fault, last_error(), "create a CM identifier");
-	if (rdma_resolve_addr(probe->id, source->sa.sa_family ? &source->sa : NULL, &target->sa,
-			      timeout_ms(probe)))
-		return explain_route(probe, last_error());
-	return REASON_OK;
+	return resolve_address(probe);
 }

@@ -110,6 +110,9 @@ static const struct {
 				 "let it run longer, or run 'rdmaecho doctor HOST'" },
 	[REASON_MTU_MISMATCH] = { "mtu-mismatch", "the two ports have different MTUs",
 				  "set one MTU on both hosts: 'ip link set DEV mtu N'" },
+	[REASON_CM_FAILED] = { "cm-failed",
+			       "the port is active, but the kernel's connection manager has failed on it",
+			       "reload the adapter's driver; for Soft-RoCE: 'rdma link delete rxe0; rdma link add rxe0 type rxe netdev eth0'" },
 };
 
 const char *reason_code(enum reason reason)

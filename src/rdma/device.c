@@ -3,12 +3,14 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <rdma/rdma_netlink.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "base/units.h"
+#include "rdma/netlink.h"
 
 static int numa_node_of(const struct ibv_device *device)
 {
@@ -37,6 +39,34 @@ int device_describe(struct device *device, struct ibv_context *verbs)
 	return -ibv_query_device(verbs, &device->attr);
 }
 
+static int on_attribute(const struct nlattr *attribute, void *failed)
+{
+	if (mnl_attr_get_type(attribute) == RDMA_NLDEV_ATTR_RES_STATE)
+		*(bool *)failed = mnl_attr_get_u8(attribute) == IBV_QPS_ERR;
+	return MNL_CB_OK;
+}
+
+static int on_queue_pair(const struct nlmsghdr *answer, void *failed)
+{
+	return mnl_attr_parse(answer, 0, on_attribute, failed);
+}
+
+bool device_cm_has_failed(const struct device *device, uint8_t port)
+{
+	struct question question = { 0 };
+	struct nlmsghdr *request = netlink_begin(
+		&question, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_RES_QP_GET));
+	bool failed = false;
+
+	mnl_attr_put_u32(request, RDMA_NLDEV_ATTR_DEV_INDEX,
+			 (uint32_t)ibv_get_device_index(device->verbs->device));
+	mnl_attr_put_u32(request, RDMA_NLDEV_ATTR_PORT_INDEX, port);
+	/* Every port has a queue pair 1, so the kernel files it with the port in the top byte. */
+	mnl_attr_put_u32(request, RDMA_NLDEV_ATTR_RES_LQPN, (uint32_t)port << 24 | 1);
+	netlink_ask(NETLINK_RDMA, &question, on_queue_pair, &failed);
+	return failed;
+}
+
 static int append(struct place **places, size_t *count, const struct place *place)
 {
 	struct place *grown = reallocarray(*places, *count + 1, sizeof(*grown));
@@ -60,6 +90,7 @@ static int list_port(struct device *device, uint8_t port, const struct ibv_gid_e
 	if (error)
 		return error;
 	place.state = attr.state;
+	place.cm_failed = attr.state == IBV_PORT_ACTIVE && device_cm_has_failed(device, port);
 	place.endpoint = (struct endpoint){
 		.fabric = path_fabric(device->transport, attr.link_layer, IBV_GID_TYPE_ROCE_V2),
 		.gid_index = GID_INDEX_ANY,

@@ -18,6 +18,9 @@ int device_describe(struct device *device, struct ibv_context *verbs);
 /* Appends every port's GIDs, as they are now, to the malloc'd array `*places`. */
 int device_list_places(struct device *device, struct place **places, size_t *count);
 
+/* Whether the port's queue pair 1, which carries the CM's messages, is known to be in error. */
+bool device_cm_has_failed(const struct device *device, uint8_t port);
+
 /* Reads the MTU and LID again: they change without an event. */
 int device_refresh_endpoint(const struct device *device, struct endpoint *endpoint);
 

@@ -24,6 +24,7 @@ struct place {
 	struct endpoint endpoint;
 	enum ibv_port_state state;
 	uint32_t ifindex; /* of the GID's network interface, or 0 */
+	bool cm_failed;	  /* the port is active, and only queue pairs connected by hand work */
 };
 
 struct wish {

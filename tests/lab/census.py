@@ -1,6 +1,7 @@
 """What a host or a process holds, and what its RDMA device has counted."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from .host import TIMEOUT, Host, wait_for
 
@@ -41,6 +42,11 @@ def wait_for_census(host: Host, pid: int | None, wanted: Census, timeout: float 
         wait_for(lambda: census(host, pid) == wanted, timeout=timeout)
     except TimeoutError:
         raise AssertionError(f"expected {wanted}\n     got {census(host, pid)}") from None
+
+
+def queue_pairs(host: Host) -> list[dict[str, Any]]:
+    """The whole host's, as rdma-resource(8) lists them."""
+    return list(host.run(["rdma", "-j", "resource", "show", "qp"]).json)
 
 
 def port_counter(host: Host, name: str, device: str = "rxe0") -> int:

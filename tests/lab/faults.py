@@ -8,6 +8,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
+from .census import queue_pairs
 from .host import wait_for
 from .qemu import Guest
 
@@ -180,6 +181,25 @@ def mtu(guest: Guest, size: int) -> Iterator[None]:
         yield
 
 
+def cm_has_failed(guest: Guest) -> bool:
+    """Whether the kernel's own queue pair, which carries the CM's messages, is in error."""
+    return any(qp["type"] == "GSI" and qp["state"] == "ERR" for qp in queue_pairs(guest))
+
+
+def mend_cm(guest: Guest) -> None:
+    """rxe fails the CM for good if it cannot send one message. Only a new device helps."""
+    if guest.powered and cm_has_failed(guest):
+        print(f"Soft-RoCE has failed the CM of {guest}; making the device anew", flush=True)
+        delete_device(guest, guest.device)
+        create_device(guest, guest.device, guest.nic)
+
+
+def _wait_for_link(guest: Guest) -> None:
+    _wait_for_port(guest, "ACTIVE", guest.device)
+    operstate = f"/sys/class/net/{guest.nic}/operstate"
+    wait_for(lambda: guest.read(operstate) == "up\n", f"the link of {guest}")
+
+
 @contextlib.contextmanager
 def link_down(guest: Guest) -> Iterator[None]:
     """Pull the cable: this guest's NIC loses its carrier."""
@@ -190,33 +210,37 @@ def link_down(guest: Guest) -> Iterator[None]:
     finally:
         if guest.powered:
             guest.set_carrier(True)
-            _wait_for_port(guest, "ACTIVE", guest.device)
-            operstate = f"/sys/class/net/{guest.nic}/operstate"
-            wait_for(lambda: guest.read(operstate) == "up\n", f"the link of {guest}")
+            _wait_for_link(guest)
+            mend_cm(guest)
+
+
+@contextlib.contextmanager
+def _set_down(guest: Guest) -> Iterator[None]:
+    guest.run(f"ip link set {guest.nic} down")
+    with _undo(guest, f"ip link set {guest.nic} up"):
+        _wait_for_port(guest, "DOWN", guest.device)
+        yield
+    _wait_for_link(guest)
 
 
 @contextlib.contextmanager
 def interface_down(guest: Guest) -> Iterator[None]:
-    """`ip link set down`. The device is made anew afterwards, as it may never connect again:
-
-    rxe in Debian's 6.12 puts every QP in the error state, the CM's own too, and leaves it there.
-    """
-    restore = f"ip link set {guest.nic} up && rdma link delete {guest.device}"
-    guest.run(f"ip link set {guest.nic} down")
-    with _undo(guest, f"{restore} && {_create_command(guest.device, guest.nic)}"):
-        _wait_for_port(guest, "DOWN", guest.device)
+    with _set_down(guest):
         yield
+    mend_cm(guest)
 
 
-def cm_has_failed(guest: Guest) -> bool:
-    """Whether the kernel's own queue pair, which carries the CM's messages, is in error."""
-    queue_pairs = guest.run(["rdma", "-j", "resource", "show", "qp"]).json
-    return any(qp["type"] == "GSI" and qp["state"] == "ERR" for qp in queue_pairs)
+@contextlib.contextmanager
+def cm_failed(guest: Guest) -> Iterator[None]:
+    """On 6.12 only, whose rxe fails every queue pair when its interface is set down."""
+    with _set_down(guest):
+        wait_for(lambda: cm_has_failed(guest), f"the CM of {guest} to fail")
+    yield
+    mend_cm(guest)
 
 
 @contextlib.contextmanager
 def address_removed(guest: Guest, address: str | None = None) -> Iterator[None]:
-    """A CM message that is due from it just then fails the CM for good: see cm_has_failed()."""
     address = address or guest.address
     where = f"{address}/{64 if ':' in address else 24} dev {guest.nic}"
     guest.run(f"ip address delete {where}")
@@ -224,6 +248,7 @@ def address_removed(guest: Guest, address: str | None = None) -> Iterator[None]:
         _wait_for_gid(guest, _gid(address), False, guest.device)
         yield
     _wait_for_gid(guest, _gid(address), True, guest.device)
+    mend_cm(guest)
 
 
 def delete_device(guest: Guest, device: str = "rxe0", timeout: float = 30) -> None:

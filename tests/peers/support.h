@@ -16,7 +16,8 @@
 
 enum {
 	EXIT_LOCAL = 2,
-	CM_TIMEOUT_MS = 20000,
+	CM_TIMEOUT_MS =
+		4000, /* ARP gives up after 3 s, and a reply that the CM misses costs all of it */
 	RETRY_MAX = 7,
 	POLL_BATCH = 16
 };

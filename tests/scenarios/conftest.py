@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from lab import Guest, LabError, Machine, RealHost, boot, product, survival
+from lab import Guest, LabError, Machine, RealHost, boot, faults, product, survival
 from lab.host import BUILD_ROOT
 
 KERNEL_TROUBLE = re.compile(r"BUG:|Oops:|Kernel panic|general protection fault")
@@ -16,7 +16,7 @@ KERNEL_TROUBLE = re.compile(r"BUG:|Oops:|Kernel panic|general protection fault")
 @pytest.fixture(scope="session")
 def machine(pytestconfig):
     option = pytestconfig.option
-    return Machine(build=option.build, kernel=option.kernel, kvm=option.kvm)
+    return Machine(build=option.build, kernel=option.kernel, cpus=option.cpus, kvm=option.kvm)
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +30,7 @@ def shared_hosts(pytestconfig, machine):
 
 
 def _tidy(host):
-    """Leave no process to the next test. A guest that is past that is booted again for it."""
+    """Leave no process or failed CM to the next test. A guest past that is booted again."""
     guest = isinstance(host, Guest)
     if guest and KERNEL_TROUBLE.search(host.console):
         host.power_off()
@@ -38,6 +38,8 @@ def _tidy(host):
     try:
         for process in host.processes:
             process.kill()
+        if guest:
+            faults.mend_cm(host)
     except LabError:
         if guest:
             host.power_off()

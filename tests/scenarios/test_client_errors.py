@@ -56,6 +56,14 @@ def test_no_route_and_no_neighbour(echo):
 
 
 @pytest.mark.lab
+def test_a_neighbour_that_answers_after_arp_has_given_up_is_found(daemon, server, client):
+    with faults.no_arp(server, client) as unanswered:
+        ping = client.spawn(["rdmaecho", *ONCE, server.address])
+        wait_for(lambda: unanswered.hit > 3, "a second round of ARP's three requests")
+    assert ping.wait().status == 0
+
+
+@pytest.mark.lab
 def test_a_loopback_address_is_answered_with_the_one_to_use(client, echo):
     for target, build in (("127.0.0.1", None), ("::1", "release")):
         reply = echo(*ONCE, target, build=build)

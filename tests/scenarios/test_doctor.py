@@ -124,6 +124,20 @@ def test_port_down(server, client, run):
 
 
 @pytest.mark.lab
+def test_cm_failed(daemon, server, client, run, machine):
+    if machine.kernel == "6.1":
+        pytest.skip("its CM cannot be failed at will")
+    with faults.cm_failed(client):
+        hint = first(run("doctor"), "cm-failed")["hint"]
+        assert agreed(run, "cm-failed", server.address)["hint"] == hint
+        by_hand = run("doctor", "--via", "tcp", server.address)
+        first(by_hand, "cm-failed", "warning")
+        assert [finding["code"] for finding in by_hand["findings"]].count("cm-failed") == 1
+        client.run(hint.split("'")[-2] + "; chmod 666 /dev/infiniband/*")
+        assert run("doctor", server.address)["ok"]
+
+
+@pytest.mark.lab
 def test_bad_gid(daemon, server, run):
     ipv6, ipv4 = (run("selftest", "--gid-index", index)["ports"][0] for index in (2, 1))
     if not ipv4["gid"].startswith("::ffff:"):

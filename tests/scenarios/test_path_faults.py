@@ -50,6 +50,20 @@ def test_the_link_goes_down_and_up(subject, server, client, fault):
     subject.assert_survived()
 
 
+def test_a_failed_cm_is_not_taken_for_health(subject, server, client, machine):
+    if machine.kernel == "6.1":
+        pytest.skip("its CM cannot be failed at will")
+    with faults.cm_failed(server):
+        subject.wait_for_health(1, "cm-failed")
+        assert_served(client, server.address, ["tcp"])
+        subject.daemon.write_config("")
+        assert subject.daemon.ctl("reload")["ok"]
+        subject.wait_for_health(2, "cm-failed")
+        subject.reload()
+    subject.wait_for_health(0)
+    subject.assert_survived()
+
+
 def test_an_address_is_removed_and_added_again(subject, server, client):
     over_ipv6 = Traffic(client, server.address6, ["send", "tcp"])
     datagrams = Traffic(client, server.address6, ["ud"], patience=300)
@@ -60,10 +74,10 @@ def test_an_address_is_removed_and_added_again(subject, server, client):
         # A reply that cannot be sent fails the queue pair that all datagrams share. This ping is
         # too patient to dial again, so it is answered only if that same one is back.
         datagrams.wait_for_echoes(timeout=20)
+        over_ipv6.stop_unharmed()
     traffic.wait_for_echoes()
     traffic.stop()
     datagrams.stop()
-    over_ipv6.stop_unharmed()
     subject.assert_survived()
 
 

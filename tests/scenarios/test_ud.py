@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from lab import faults, wait_for
+from lab.census import queue_pairs
 from lab.running import PATIENT, failure, intact, start_ping, wait_for_more_replies
 
 UD = ("-m", "ud")
@@ -73,8 +74,7 @@ def test_one_queue_pair_serves_every_peer(daemon, server, client):
         (server, server.address),
     ):
         start_ping(host, *UD, "-s", 64, address)
-    queue_pairs = server.run(["rdma", "-j", "resource", "show", "qp"]).json
-    assert [qp["type"] for qp in queue_pairs if qp.get("pid") == daemon.pid] == ["UD"]
+    assert [qp["type"] for qp in queue_pairs(server) if qp.get("pid") == daemon.pid] == ["UD"]
     assert daemon.census().descriptors == before.descriptors
 
 

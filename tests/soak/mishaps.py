@@ -63,9 +63,6 @@ def link_down(scene: Scene) -> None:
 def address_removed(scene: Scene) -> None:
     with faults.address_removed(scene.server):
         scene.linger()
-    if faults.cm_has_failed(scene.server):
-        print("Soft-RoCE has failed the kernel's CM queue pair; making the device anew", flush=True)
-        device_deleted(scene)
 
 
 def device_deleted(scene: Scene) -> None:

@@ -54,6 +54,8 @@ static void codes_keep_their_numbers_and_names(void **state)
 		"zero-guid",
 		"pkey-mismatch",
 		"interrupted",
+		"mtu-mismatch",
+		"cm-failed",
 	};
 
 	for (unsigned int i = 0; i < ARRAY_SIZE(frozen); i++)

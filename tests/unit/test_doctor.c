@@ -21,7 +21,9 @@ static int healthy_infiniband_host(void **state)
 	facts.host.memlock = UINT64_MAX;
 	facts.host.places = &place;
 	facts.host.place_count = facts.host.port_count = 1;
-	facts.host.ports[0] = (struct port_facts){ place.endpoint, IBV_PORT_ACTIVE, 1, "" };
+	facts.host.ports[0] = (struct port_facts){ .endpoint = place.endpoint,
+						   .state = IBV_PORT_ACTIVE,
+						   .guid = 1 };
 	return 0;
 }
 

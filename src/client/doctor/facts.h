@@ -21,6 +21,7 @@ struct port_facts {
 	enum ibv_port_state state;
 	uint64_t guid;
 	char interface[IF_NAMESIZE]; /* or "" */
+	bool cm_failed;
 };
 
 /* A device that the kernel has and this process cannot use. */

@@ -22,7 +22,8 @@ static void add_port(struct host_facts *host, const struct place *first, size_t 
 
 	*port = (struct port_facts){ .endpoint = place->endpoint,
 				     .state = place->state,
-				     .guid = place->device->attr.node_guid };
+				     .guid = place->device->attr.node_guid,
+				     .cm_failed = place->cm_failed };
 	if (!if_indextoname(place->ifindex, port->interface))
 		port->interface[0] = '\0';
 	text_clean(port->interface);

@@ -1,43 +1,20 @@
 #include "client/doctor/route.h"
 
-#include <libmnl/libmnl.h>
 #include <linux/neighbour.h>
 #include <linux/rtnetlink.h>
-#include <stdalign.h>
 #include <string.h>
 
 #include "base/text.h"
-
-enum {
-	MESSAGE_MAX = 8192
-};
-
-struct question {
-	alignas(struct nlmsghdr) char bytes[MESSAGE_MAX];
-};
-
-static void *begin(struct question *question, uint16_t type, size_t header_size)
-{
-	struct nlmsghdr *message = mnl_nlmsg_put_header(question->bytes);
-
-	message->nlmsg_type = type;
-	message->nlmsg_flags = NLM_F_REQUEST;
-	return mnl_nlmsg_put_extra_header(message, header_size);
-}
-
-static struct nlmsghdr *message_of(struct question *question)
-{
-	return (void *)question->bytes;
-}
+#include "rdma/netlink.h"
 
 /* Returns the address's length in bits. */
-static uint8_t put_address(struct question *question, uint16_t type, const union addr *addr)
+static uint8_t put_address(struct nlmsghdr *request, uint16_t type, const union addr *addr)
 {
 	if (addr->sa.sa_family == AF_INET) {
-		mnl_attr_put(message_of(question), type, 4, &addr->in.sin_addr);
+		mnl_attr_put(request, type, 4, &addr->in.sin_addr);
 		return 32;
 	}
-	mnl_attr_put(message_of(question), type, 16, &addr->in6.sin6_addr);
+	mnl_attr_put(request, type, 16, &addr->in6.sin6_addr);
 	return 128;
 }
 
@@ -50,21 +27,6 @@ static union addr get_address(const struct nlattr *attribute)
 	addr.in.sin_family = AF_INET;
 	addr.in.sin_addr.s_addr = mnl_attr_get_u32(attribute);
 	return addr;
-}
-
-/* `answer` is not called if the kernel has no such entry. */
-static void ask(struct question *question, mnl_cb_t answer, struct route_facts *route)
-{
-	struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-	ssize_t size = -1;
-
-	if (!socket)
-		return;
-	if (mnl_socket_sendto(socket, question->bytes, message_of(question)->nlmsg_len) > 0)
-		size = mnl_socket_recvfrom(socket, question->bytes, sizeof(question->bytes));
-	if (size > 0)
-		mnl_cb_run(question->bytes, (size_t)size, 0, 0, answer, route);
-	mnl_socket_close(socket);
 }
 
 static int on_route_attribute(const struct nlattr *attribute, void *argument)
@@ -88,17 +50,18 @@ static int on_route(const struct nlmsghdr *message, void *route)
 void route_find(const union addr *to, const union addr *from, struct route_facts *route)
 {
 	struct question question = { 0 };
-	struct rtmsg *header = begin(&question, RTM_GETROUTE, sizeof(*header));
+	struct nlmsghdr *request = netlink_begin(&question, RTM_GETROUTE);
+	struct rtmsg *header = mnl_nlmsg_put_extra_header(request, sizeof(*header));
 	const bool bound = from->sa.sa_family == to->sa.sa_family;
 
 	*route = (struct route_facts){ 0 };
 	header->rtm_family = (uint8_t)to->sa.sa_family;
-	header->rtm_dst_len = put_address(&question, RTA_DST, to);
+	header->rtm_dst_len = put_address(request, RTA_DST, to);
 	if (bound)
-		header->rtm_src_len = put_address(&question, RTA_SRC, from);
+		header->rtm_src_len = put_address(request, RTA_SRC, from);
 	if (to->sa.sa_family == AF_INET6 && to->in6.sin6_scope_id)
-		mnl_attr_put_u32(message_of(&question), RTA_OIF, to->in6.sin6_scope_id);
-	ask(&question, on_route, route);
+		mnl_attr_put_u32(request, RTA_OIF, to->in6.sin6_scope_id);
+	netlink_ask(NETLINK_ROUTE, &question, on_route, route);
 	if (!if_indextoname(route->ifindex, route->interface))
 		*route = (struct route_facts){ 0 };
 	else if (bound)
@@ -123,11 +86,12 @@ void route_check_neighbour(const union addr *to, struct route_facts *route)
 {
 	const union addr *hop = route->gateway.sa.sa_family ? &route->gateway : to;
 	struct question question = { 0 };
-	struct ndmsg *header = begin(&question, RTM_GETNEIGH, sizeof(*header));
+	struct nlmsghdr *request = netlink_begin(&question, RTM_GETNEIGH);
+	struct ndmsg *header = mnl_nlmsg_put_extra_header(request, sizeof(*header));
 
 	header->ndm_family = (uint8_t)hop->sa.sa_family;
 	header->ndm_ifindex = (int)route->ifindex;
-	put_address(&question, NDA_DST, hop);
+	put_address(request, NDA_DST, hop);
 	route->neighbour = NEIGHBOUR_UNKNOWN;
-	ask(&question, on_neighbour, route);
+	netlink_ask(NETLINK_ROUTE, &question, on_neighbour, route);
 }

@@ -122,6 +122,26 @@ void rule_ports_down(const struct facts *facts, struct findings *findings)
 	}
 }
 
+void rule_cm_failed(const struct facts *facts, struct findings *findings)
+{
+	for (size_t i = 0; i < facts->host.port_count; i++) {
+		const struct port_facts *port = &facts->host.ports[i];
+		struct fault fault = { .stage = STAGE_DEVICE };
+
+		if (!port->cm_failed ||
+		    !is_asked_for(facts, port->endpoint.device, port->endpoint.port))
+			continue;
+		explain_cm_failed(&port->endpoint, port->interface, &fault);
+		if (strcmp(fault.message, contact(facts)->fault.message) != 0)
+			findings_add(
+				findings,
+				facts->asked.host[0] ? weigh(facts, &port->endpoint)
+						     : SEVERITY_ERROR,
+				&fault,
+				"'rdma resource show qp' has its queue pair 1 (type GSI) in state ERR");
+	}
+}
+
 /* `chosen` is the end that is used; `port` has the best that there is. */
 static void judge_gid(const struct facts *facts, const struct port_facts *port,
 		      const struct endpoint *chosen, struct findings *findings)

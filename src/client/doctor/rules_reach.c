@@ -76,7 +76,7 @@ static void explain_filtered(const struct facts *facts, const char *host, struct
 		host);
 	fault_advise(
 		fault,
-		"if 'rdmaecho doctor' on %s lists an active port with that address, allow UDP port 4791 both ways on hosts and switches ('nft list ruleset')",
+		"if 'rdmaecho doctor' on %s finds no fault and lists a port with that address, allow UDP port 4791 both ways on hosts and switches ('nft list ruleset')",
 		host);
 }
 
