@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -127,12 +128,30 @@ class Guest(Host):
         self._channel = Channel(self.name, ours)
         self._installed.clear()
 
-    def wait_until_up(self) -> None:
+    def keeps_time(self) -> bool:
+        """Whether its clock runs at the rate of ours, however long the questions take."""
+
+        def read() -> tuple[float, float, float]:
+            return time.monotonic(), float(self.read("/proc/uptime").split()[0]), time.monotonic()
+
+        first = read()
+        time.sleep(0.5)
+        last = read()
+        return last[0] - first[2] - 0.03 < last[1] - first[1] < last[2] - first[0] + 0.03
+
+    def wait_until_up(self, boots_left: int = 2) -> None:
         try:
             self._channel.greeting.result(BOOT_TIMEOUT)
         except (LabError, TimeoutError):
             raise LabError(f"{self.name} did not boot. Its console:\n{self.console}") from None
-        if self.machine.build:
+        # A kernel that the host holds up while it calibrates its clock can be out by a factor of ten.
+        if not self.machine.icount and not self.keeps_time():
+            if not boots_left:
+                raise LabError(f"the clock of {self.name} runs at the wrong rate")
+            self.power_off()
+            self.start()
+            self.wait_until_up(boots_left - 1)
+        elif self.machine.build:
             self.use(self.machine.build)
 
     def power_on(self) -> None:
