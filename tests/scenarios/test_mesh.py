@@ -136,13 +136,15 @@ def test_the_matrix_shows_the_pair_that_is_cut(mesh):
     assert "pair: n1 and n3 do not reach each other" in result.stdout
 
 
-def test_a_bad_host_is_described_in_its_own_words(mesh):
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("code, stage", [("port-down", "device"), ("cm-failed", "connect")])
+def test_a_bad_host_is_described_in_its_own_words(mesh, size, code, stage):
     def behave(ask):
-        return fails("port-down", "device") if ask.source == "n2" else cut("n2")(ask)
+        return fails(code, stage) if ask.source == "n2" else cut("n2")(ask)
 
-    with fleet(4, behave) as hosts:
+    with fleet(size, behave) as hosts:
         result = mesh(hosts.hosts_file, "--json")
-    assert result.status == 1 and findings(result) == [("host", "n2", "port-down")]
+    assert result.status == 1 and findings(result) == [("host", "n2", code)]
 
 
 @pytest.mark.parametrize(

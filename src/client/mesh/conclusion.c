@@ -1,6 +1,7 @@
 #include "client/mesh/conclusion.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
 	/* More than two peers can account for, both ways. */
@@ -17,6 +18,7 @@ struct record {
 	uint32_t row[PAIR_STATE_COUNT], column[PAIR_STATE_COUNT];
 	struct witnesses any, sources, targets;
 	bool cut_off;	     /* it has a broken pair with another group */
+	bool owns_up;	     /* to a fault of its own port */
 	bool group_in_doubt; /* some host of the group that it leads has none */
 	uint32_t group_size;
 	uint32_t unexplained;
@@ -83,6 +85,14 @@ static void testify(struct witnesses *witnesses, uint32_t witness, bool credible
 		witnesses->count = 2;
 }
 
+/* At the connect stage, "port-down" is the other daemon's refusal. */
+static bool is_of_own_port(const struct trouble *trouble)
+{
+	return !strcmp(trouble->code, reason_code(REASON_CM_FAILED)) ||
+	       (!strcmp(trouble->code, reason_code(REASON_PORT_DOWN)) &&
+		strcmp(trouble->stage, stage_name(STAGE_CONNECT)) != 0);
+}
+
 /* A broken pair counts against one end only if the other end works with somebody else. */
 static void hear_witnesses(const struct inquiry *inquiry)
 {
@@ -94,6 +104,7 @@ static void hear_witnesses(const struct inquiry *inquiry)
 
 		if (cell.pair->state != PAIR_BROKEN)
 			continue;
+		from->owns_up |= is_of_own_port(cell.pair->trouble);
 		testify(&from->any, cell.to, working(to));
 		testify(&to->any, cell.from, working(from));
 		testify(&from->targets, cell.to, to->column[PAIR_OK]);
@@ -111,7 +122,8 @@ static void blame_hosts(const struct inquiry *inquiry)
 	for (uint32_t host = 0; host < inquiry->matrix->size; host++) {
 		struct record *record = &records[host];
 
-		record->blamed[VERDICT_HOST] = !working(record) && record->any.count > 1;
+		record->blamed[VERDICT_HOST] =
+			!working(record) && (record->any.count > 1 || record->owns_up);
 		record->blamed[VERDICT_TARGET] =
 			!record->column[PAIR_OK] && record->sources.count > 1;
 		record->blamed[VERDICT_SOURCE] = !record->row[PAIR_OK] && record->targets.count > 1;
