@@ -4,7 +4,7 @@ import pytest
 
 from lab.image import DEFAULT_KERNEL, KERNELS, ensure_image
 
-LAB_FIXTURES = {"boot_lab", "systemd_host"}
+LAB_FIXTURES = {"boot_lab", "systemd_host", "cm_failed"}
 
 
 def pytest_addoption(parser):

@@ -74,7 +74,8 @@ static void remember_ports(struct health *health)
 
 		while (at < health->port_count && !is_on(&places[i], &health->ports[at]))
 			at++;
-		if (at == health->port_count && place_health(&places[i]) == PORT_USABLE)
+		if (at == health->port_count &&
+		    (place_health(&places[i]) == PORT_USABLE || places[i].cm_failed))
 			health->ports[health->port_count++] = pin_of(&places[i].endpoint);
 	}
 }
@@ -103,8 +104,9 @@ static bool has_tcp_listener(const struct config *config)
 
 static void judge_ports(const struct health *health, struct verdict *verdict)
 {
-	static const char *const wrong[] = { "is gone", "is down",
-					     "has a failed connection manager", "has no address" };
+	static const char *const wrong[] = { [PORT_GONE] = "is gone",
+					     [PORT_DOWN] = "is down",
+					     [PORT_NO_ADDRESS] = "has no address" };
 	const struct devices *devices = health->daemon->devices;
 	const enum port_health best = port_health(devices, NULL);
 	struct fault fault = { 0 };
@@ -114,12 +116,6 @@ static void judge_ports(const struct health *health, struct verdict *verdict)
 				fault.message);
 	else if (best == PORT_DOWN)
 		health_complain(verdict, HEALTH_NOT_SERVING, "port-down: no RDMA port is active");
-	else if (best == PORT_CM_FAILED)
-		health_complain(
-			verdict,
-			has_tcp_listener(health->daemon->config) ? HEALTH_DEGRADED
-								 : HEALTH_NOT_SERVING,
-			"cm-failed: the kernel's connection manager has failed on every active port; 'rdmaecho doctor' has the fix");
 	else if (best == PORT_NO_ADDRESS)
 		health_complain(verdict, HEALTH_DEGRADED,
 				"no active RDMA port has a routable address");
@@ -127,7 +123,15 @@ static void judge_ports(const struct health *health, struct verdict *verdict)
 		const struct pin *port = &health->ports[i];
 		const enum port_health found = port_health(devices, port);
 
-		if (found != PORT_USABLE)
+		if (found == PORT_CM_FAILED)
+			health_complain(
+				verdict,
+				best == found && !has_tcp_listener(health->daemon->config)
+					? HEALTH_NOT_SERVING
+					: HEALTH_DEGRADED,
+				"cm-failed: the kernel's connection manager has failed on %s port %u (see 'rdmaecho doctor')",
+				port->device, port->port);
+		else if (found != PORT_USABLE)
 			health_complain(verdict, HEALTH_DEGRADED, "%s port %u %s", port->device,
 					port->port, wrong[found]);
 	}

@@ -224,12 +224,20 @@ static int timeout_ms(const struct probe *probe)
 /*
  * In short rounds, until the stage's time is up. The kernel misses an ARP reply that comes before
  * it has queued our request, and it gives up ARP after 3 s; it looks again only when a round ends.
+ * Each round has a new identifier: a used one keeps the interface of its first route, and resolving
+ * twice on one can crash kernels before 5.15.
  */
 static enum reason resolve_address(struct probe *probe)
 {
 	union addr *source = &probe->facts.source;
 	const int round_ms = CLAMP(timeout_ms(probe) / 2, 1, RESOLVE_ROUND_MS);
 
+	if (probe->id)
+		rdma_destroy_id(probe->id);
+	probe->id = NULL;
+	if (rdma_create_id(cm_channel_verbs(probe->prober->channel), &probe->id, probe,
+			   probe->options.mode == MODE_UD ? RDMA_PS_UDP : RDMA_PS_TCP))
+		return fault_errno(&probe->fault, last_error(), "create a CM identifier");
 	if (rdma_resolve_addr(probe->id, source->sa.sa_family ? &source->sa : NULL,
 			      &probe->facts.address.sa, round_ms))
 		return explain_route(probe, last_error());
@@ -265,13 +273,15 @@ static enum reason on_route(struct probe *probe)
 	struct rdma_conn_param param = { .private_data = data,
 					 .retry_count = QP_RETRIES,
 					 .rnr_retry_count = QP_RNR_FOREVER };
+	const struct place *place = devices_place_of(probe->prober->devices, &probe->facts.source);
 
 	probe->device = devices_find(probe->prober->devices, probe->id->verbs);
 	if (!probe->device)
 		return fault_set(&probe->fault, REASON_PORT_DOWN,
 				 "the device of the route is not ready yet");
 	probe_enter(probe, STAGE_CONNECT);
-	if (describe_local_end(probe) || queues_open(probe))
+	if (describe_local_end(probe) || (place && place->cm_failed && check_cm(probe)) ||
+	    queues_open(probe))
 		return probe->fault.reason;
 	if (probe->options.mode != MODE_UD)
 		cm_set_ack_timeout(probe->id);
@@ -435,8 +445,5 @@ enum reason via_cm_start(struct probe *probe)
 	probe_enter(probe, STAGE_ROUTE);
 	if (addr_is_loopback(target) || addr_is_any(target))
 		return refuse_loopback(probe);
-	if (rdma_create_id(cm_channel_verbs(prober->channel), &probe->id, probe,
-			   probe->options.mode == MODE_UD ? RDMA_PS_UDP : RDMA_PS_TCP))
-		return fault_errno(&probe->fault, last_error(), "create a CM identifier");
 	return resolve_address(probe);
 }

@@ -145,3 +145,10 @@ def subject(start_subject):
 def echo(client):
     """status, report = echo("-c", 3, server.address): `rdmaecho --json` on `client`."""
     return lambda *args, host=client, **options: product.echo(host, *args, **options)
+
+
+@pytest.fixture
+def cm_failed(machine):
+    if machine.kernel == "6.1":
+        pytest.skip("its CM cannot be failed at will")
+    return faults.cm_failed

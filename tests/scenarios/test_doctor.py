@@ -124,12 +124,11 @@ def test_port_down(server, client, run):
 
 
 @pytest.mark.lab
-def test_cm_failed(daemon, server, client, run, machine):
-    if machine.kernel == "6.1":
-        pytest.skip("its CM cannot be failed at will")
-    with faults.cm_failed(client):
+def test_cm_failed(daemon, server, client, run, cm_failed):
+    with cm_failed(client):
         hint = first(run("doctor"), "cm-failed")["hint"]
         assert agreed(run, "cm-failed", server.address)["hint"] == hint
+        assert run("-c", 1, "-W", 3600, server.address)["error"]["code"] == "cm-failed"
         by_hand = run("doctor", "--via", "tcp", server.address)
         first(by_hand, "cm-failed", "warning")
         assert [finding["code"] for finding in by_hand["findings"]].count("cm-failed") == 1

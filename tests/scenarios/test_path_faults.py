@@ -50,10 +50,8 @@ def test_the_link_goes_down_and_up(subject, server, client, fault):
     subject.assert_survived()
 
 
-def test_a_failed_cm_is_not_taken_for_health(subject, server, client, machine):
-    if machine.kernel == "6.1":
-        pytest.skip("its CM cannot be failed at will")
-    with faults.cm_failed(server):
+def test_a_failed_cm_is_not_taken_for_health(subject, server, client, cm_failed):
+    with cm_failed(server):
         subject.wait_for_health(1, "cm-failed")
         assert_served(client, server.address, ["tcp"])
         subject.daemon.write_config("")
@@ -62,6 +60,24 @@ def test_a_failed_cm_is_not_taken_for_health(subject, server, client, machine):
         subject.reload()
     subject.wait_for_health(0)
     subject.assert_survived()
+
+
+def test_a_failed_cm_on_one_of_two_ports_is_known_from_the_start(start_daemon, server, cm_failed):
+    with cm_failed(server), faults.second_rail(server):
+        daemon = start_daemon(wait=False)
+        daemon.wait_for_log("degraded: cm-failed")
+        assert daemon.ctl("reload")["ok"]
+        assert daemon.health() == 1 and "rxe0 port 1" in daemon.ctl("health")["reason"]
+
+
+def test_a_connect_follows_a_route_that_changes(daemon, server, client):
+    astray = f"{server.address}/32 dev eth1"
+    with faults.second_rail(client):
+        client.run(f"ip route add {astray}")
+        ping = client.spawn(["rdmaecho", "-c", 1, "-W", 30, server.address])
+        wait_for(lambda: server.address in client.run("ip neighbour show dev eth1").stdout)
+        client.run(f"ip route delete {astray}")
+        assert ping.wait().status == 0
 
 
 def test_an_address_is_removed_and_added_again(subject, server, client):

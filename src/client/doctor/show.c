@@ -115,10 +115,17 @@ static void show_ends(const struct probe_facts *path)
 	json_object_put(remote);
 }
 
+static const char *port_result(const struct port_facts *port)
+{
+	if (port->state != IBV_PORT_ACTIVE)
+		return "down";
+	return port->cm_failed ? "failed" : "ok";
+}
+
 static void show_host(const struct host_facts *host)
 {
 	for (const struct port_facts *at = host->ports; at < host->ports + host->port_count; at++)
-		printf("%-14s%-12s%s%s%s\n", "port", at->state == IBV_PORT_ACTIVE ? "ok" : "down",
+		printf("%-14s%-12s%s%s%s\n", "port", port_result(at),
 		       endpoint_text(&at->endpoint).s, at->interface[0] ? ", on " : "",
 		       at->interface);
 	printf("%-26s%s\n", "locked memory",
