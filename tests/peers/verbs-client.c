@@ -32,7 +32,7 @@ struct options {
 	const char *port, *source, *stop_at, *exit_at;
 	int64_t size, count, depth, connections, window, tos, timeout, hold;
 	int64_t ring, ring_addr_at, ring_rkey_at;
-	bool immediate, barrier, no_receives;
+	bool immediate, barrier, together, no_receives;
 	struct bytes private_data, first;
 };
 
@@ -239,7 +239,8 @@ static void on_established(struct client *c, struct connection *conn,
 	conn->live = true;
 	c->live++;
 	reach(c, ESTABLISHED);
-	advance(c, conn);
+	if (!c->opt.together)
+		advance(c, conn);
 }
 
 static void on_disconnected(struct client *c, struct connection *conn)
@@ -370,6 +371,13 @@ static bool connect_all(struct client *c)
 			request(c, &c->connections[i]);
 	}
 	reach(c, REQUESTED);
+	if (!c->opt.together)
+		return true;
+	if (!run_until(c, &c->connecting, 0, c->opt.timeout))
+		return false;
+	for (int64_t i = 0; i < c->opt.connections; i++)
+		if (c->connections[i].live)
+			advance(c, &c->connections[i]);
 	return true;
 }
 
@@ -442,6 +450,7 @@ static const char *parse(int argc, char **argv, struct options *o)
 		{ "connections", "N (1)", .number = &o->connections },
 		{ "window", "N connect requests in flight (all)", .number = &o->window },
 		{ "barrier", "once resolved, wait for SIGUSR1", .flag = &o->barrier },
+		{ "together", "send only when all are connected", .flag = &o->together },
 		{ "timeout", "SECONDS without an event (30)", .number = &o->timeout },
 		{ "hold", "SECONDS to idle when done, unless disconnected", .number = &o->hold },
 		{ "private", "HEX: the request's private data", .hex = &o->private_data },

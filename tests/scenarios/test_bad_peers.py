@@ -37,7 +37,7 @@ def test_50_peers_send_and_never_receive(start_subject, server, client, options)
     kinds = [kind for kind in KINDS if kind != "rping"]
     bystanders = Traffic(client, server.address, kinds, patience=40)
     deaf = ["--no-receives", "--connections", 50, "--depth", 16, "--size", SIZE, "--hold", 600]
-    crowd = client.spawn(["verbs-client", *deaf, *options, server.address])
+    crowd = client.spawn(["verbs-client", "--together", *deaf, *options, server.address])
     subject.wait_for_errors(1, "stalled", "over-credit")
     bystanders.stop_unharmed()
     subject.reload(memory="6M", idle_timeout=3)
